@@ -1,0 +1,63 @@
+"""PPO-clip, PPO-penalty and TRPO in JAX, for many seeds and settings at once."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from purejaxppo.errors import InputError
+
+if TYPE_CHECKING:
+    from purejaxppo import advantages, distributions, objectives, trust_region
+    from purejaxppo.algorithms import TRPO, PolicyGradient, PPOClip, PPOPenalty
+    from purejaxppo.host.api import resume, run
+    from purejaxppo.host.configure import make_setup
+    from purejaxppo.host.policy import Policy, load_policy
+    from purejaxppo.host.results import Results, load
+    from purejaxppo.loop import Setup, State, init, train
+
+__all__ = [
+    "TRPO",
+    "InputError",
+    "PPOClip",
+    "PPOPenalty",
+    "Policy",
+    "PolicyGradient",
+    "Results",
+    "Setup",
+    "State",
+    "advantages",
+    "distributions",
+    "init",
+    "load",
+    "load_policy",
+    "make_setup",
+    "objectives",
+    "resume",
+    "run",
+    "train",
+    "trust_region",
+]
+
+# Names load on first use, so that the command line can answer without importing JAX.
+_HOMES = {
+    "algorithms": ("TRPO", "PolicyGradient", "PPOClip", "PPOPenalty"),
+    "host.api": ("resume", "run"),
+    "host.configure": ("make_setup",),
+    "host.policy": ("Policy", "load_policy"),
+    "host.results": ("Results", "load"),
+    "loop": ("Setup", "State", "init", "train"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

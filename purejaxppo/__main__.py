@@ -1,0 +1,5 @@
+import sys
+
+from purejaxppo.host.cli import main
+
+sys.exit(main())

@@ -1,0 +1,122 @@
+"""The contract between the loop and an algorithm: how to learn from one batch."""
+
+from typing import Any, ClassVar, NamedTuple, Self
+
+from flax import struct
+from jax import Array
+
+from purejaxppo.agent import Agent
+from purejaxppo.distributions import Distribution
+from purejaxppo.fields import settings_of
+from purejaxppo.minibatch import Batch, Learner, Loss, descend, start_optimizer
+from purejaxppo.networks import Params
+from purejaxppo.objectives import importance_ratio, value_loss
+from purejaxppo.settings import LoopSettings
+
+Metrics = dict[str, Array]
+AlgorithmState = dict[str, Any]
+
+# Diagnostics that steer nothing are measured on a random sample of this many steps.
+DIAGNOSTIC_SAMPLE = 256
+
+
+class Problem(NamedTuple):
+    """What one update works on."""
+
+    batch: Batch
+    order: Array  # the rows of each minibatch, over all epochs
+    learning_rate: Array  # after decay
+
+    def sample(self, size: int) -> Batch:
+        """`size` random steps of the batch, or all of them if it has no more."""
+        whole = size >= len(self.batch.advantages)
+        return self.batch if whole else self.batch.take(self.order.ravel()[:size])
+
+
+class Algorithm(LoopSettings, struct.PyTreeNode):
+    """Settings as a pytree, and an update rule. The loop does the rollout and the advantages."""
+
+    name: ClassVar[str]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.name = vars(cls).get("name", cls.__name__)  # a variant is not mistaken for its parent
+
+    def __new__(cls, *_: Any, **named: Any) -> Self:
+        self = super().__new__(cls)
+        object.__setattr__(self, "_named", tuple(named))
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in settings_of(type(self))}
+
+    def chosen_settings(self) -> dict[str, Any]:
+        """Those that were given, even at their default: a preset must not replace them."""
+        return {name: getattr(self, name) for name in vars(self)["_named"]}
+
+    def init(self, agent: Agent) -> AlgorithmState:
+        """What the algorithm carries from one update to the next."""
+        return {"critic": start_optimizer(agent.critic)}
+
+    def update(
+        self, agent: Agent, state: AlgorithmState, problem: Problem
+    ) -> tuple[Agent, AlgorithmState, Metrics]:
+        raise NotImplementedError
+
+    def fit(
+        self, losses: dict[str, Loss], agent: Agent, state: AlgorithmState, problem: Problem
+    ) -> tuple[Agent, AlgorithmState]:
+        """Run the minibatch loop for the "actor", the "critic" or both, each on its loss."""
+        learners = {name: Learner(getattr(agent, name), state[name]) for name in losses}
+        learners = descend(losses, learners, *problem, self.max_grad_norm)
+        return (
+            agent.replace(**{name: learner.params for name, learner in learners.items()}),
+            state | {name: learner.optimizer for name, learner in learners.items()},
+        )
+
+    def critic_loss(self, agent: Agent) -> Loss:
+        def loss(critic: Params, batch: Batch) -> tuple[Array, None]:
+            values, _ = agent.run_critic(critic, batch.inputs)
+            return value_loss(values, batch.value_targets, batch.old_values, self.value_clip), None
+
+        return loss
+
+
+class FirstOrder(Algorithm):
+    """Ascends an `objective`, plus the entropy bonus, with Adam."""
+
+    def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Array:
+        raise NotImplementedError
+
+    def should_stop(self, new: Distribution, batch: Batch) -> Array | None:
+        return None
+
+    def review(
+        self, agent: Agent, state: AlgorithmState, problem: Problem
+    ) -> tuple[AlgorithmState, Metrics]:
+        """Called once after each update, with the updated agent."""
+        sample = problem.sample(DIAGNOSTIC_SAMPLE)
+        return state, {"kl": sample.old.kl(agent.distribution(sample.inputs)).mean()}
+
+    def init(self, agent: Agent) -> AlgorithmState:
+        return super().init(agent) | {"actor": start_optimizer(agent.actor)}
+
+    def actor_loss(self, agent: Agent, state: AlgorithmState) -> Loss:
+        def loss(actor: Params, batch: Batch) -> tuple[Array, Array | None]:
+            new, _ = agent.run_actor(actor, batch.inputs)
+            gain = self.objective(new, batch, state) + self.entropy_coef * new.entropy().mean()
+            return -gain, self.should_stop(new, batch)
+
+        return loss
+
+    def update(
+        self, agent: Agent, state: AlgorithmState, problem: Problem
+    ) -> tuple[Agent, AlgorithmState, Metrics]:
+        losses = {"actor": self.actor_loss(agent, state), "critic": self.critic_loss(agent)}
+        agent, state = self.fit(losses, agent, state, problem)
+        return agent, *self.review(agent, state, problem)
+
+
+def ratio(new: Distribution, batch: Batch) -> Array:
+    """The importance ratio of each action in `batch`."""
+    return importance_ratio(new.log_prob(batch.actions), batch.old_log_probs)

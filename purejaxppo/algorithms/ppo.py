@@ -1,0 +1,68 @@
+"""Proximal policy optimisation (Schulman et al. 2017, arXiv 1707.06347, sections 3 and 4)."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from purejaxppo.agent import Agent
+from purejaxppo.algorithms.base import (
+    DIAGNOSTIC_SAMPLE,
+    AlgorithmState,
+    FirstOrder,
+    Metrics,
+    Problem,
+    ratio,
+)
+from purejaxppo.distributions import Distribution
+from purejaxppo.minibatch import Batch
+from purejaxppo.objectives import clipped_surrogate, penalized_surrogate, surrogate
+from purejaxppo.settings import PPOClipSettings, PPOPenaltySettings, PPOSettings
+
+# Unbounded, a long run of one signal would take the coefficient to 0 or infinity for good.
+KL_COEF_RANGE = (1e-4, 1e4)
+
+
+class PPO(PPOSettings, FirstOrder):
+    def should_stop(self, new: Distribution, batch: Batch) -> Array | None:
+        return None if self.stop_kl is None else batch.old.kl(new).mean() > self.stop_kl
+
+
+class PPOClip(PPOClipSettings, PPO):
+    name = "ppo-clip"
+
+    def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Array:
+        if self.clip is None:
+            return surrogate(ratio(new, batch), batch.advantages)
+        return clipped_surrogate(ratio(new, batch), batch.advantages, self.clip)
+
+    def review(
+        self, agent: Agent, state: AlgorithmState, problem: Problem
+    ) -> tuple[AlgorithmState, Metrics]:
+        sample = problem.sample(DIAGNOSTIC_SAMPLE)
+        new = agent.distribution(sample.inputs)
+        clipped = jnp.abs(ratio(new, sample) - 1) > (jnp.inf if self.clip is None else self.clip)
+        return state, {"kl": sample.old.kl(new).mean(), "clip_fraction": clipped.mean()}
+
+
+class PPOPenalty(PPOPenaltySettings, PPO):
+    name = "ppo-penalty"
+
+    def init(self, agent: Agent) -> AlgorithmState:
+        return super().init(agent) | {"kl_coef": jnp.float32(self.kl_coef)}
+
+    def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Array:
+        kl = batch.old.kl(new)
+        return penalized_surrogate(ratio(new, batch), batch.advantages, kl, state["kl_coef"])
+
+    def review(
+        self, agent: Agent, state: AlgorithmState, problem: Problem
+    ) -> tuple[AlgorithmState, Metrics]:
+        kl = problem.batch.old.kl(agent.distribution(problem.batch.inputs)).mean()
+        used = state["kl_coef"]
+        following = self.adapted(used, kl) if self.adapt_kl else used
+        return state | {"kl_coef": following}, {"kl": kl, "kl_coef": used}
+
+    def adapted(self, kl_coef: Array, kl: Array) -> Array:
+        """beta x 2 if KL > 1.5 target; beta / 2 if KL < target / 1.5 (with the default factors)."""
+        raised = jnp.where(kl > self.kl_target * self.kl_high, kl_coef * self.kl_factor, kl_coef)
+        lowered = jnp.where(kl < self.kl_target * self.kl_low, kl_coef / self.kl_factor, raised)
+        return jnp.clip(lowered, *KL_COEF_RANGE)

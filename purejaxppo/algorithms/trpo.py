@@ -1,0 +1,55 @@
+"""Trust region policy optimisation (Schulman et al. 2015, arXiv 1502.05477)."""
+
+import math
+
+import jax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from purejaxppo.agent import Agent
+from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics, Problem, ratio
+from purejaxppo.distributions import Distribution
+from purejaxppo.minibatch import Batch
+from purejaxppo.objectives import surrogate
+from purejaxppo.settings import TRPOSettings
+from purejaxppo.trust_region import conjugate_gradient, fisher_product, kkt_step, line_search
+
+
+class TRPO(TRPOSettings, Algorithm):
+    name = "trpo"
+
+    def update(
+        self, agent: Agent, state: AlgorithmState, problem: Problem
+    ) -> tuple[Agent, AlgorithmState, Metrics]:
+        batch = problem.batch
+        params, unflatten = ravel_pytree(agent.actor)
+
+        def policy(params: Array, batch: Batch) -> Distribution:
+            return agent.run_actor(unflatten(params), batch.inputs)[0]
+
+        def objective_and_kl(params: Array) -> tuple[Array, Array]:
+            new = policy(params, batch)
+            bonus = self.entropy_coef * new.entropy().mean()
+            return surrogate(ratio(new, batch), batch.advantages) + bonus, batch.old.kl(new).mean()
+
+        (before, _), gradient = jax.value_and_grad(objective_and_kl, has_aux=True)(params)
+
+        sample = problem.sample(math.ceil(self.fisher_fraction * self.batch_size))
+        fisher = fisher_product(lambda params: policy(params, sample), params, self.cg_damping)
+        step = kkt_step(conjugate_gradient(fisher, gradient, self.cg_steps), fisher, self.max_kl)
+
+        def gain_and_kl(params: Array) -> tuple[Array, Array]:
+            after, kl = objective_and_kl(params)
+            return after - before, kl
+
+        search = line_search(
+            gain_and_kl, params, step, self.max_kl, self.line_search_shrink, self.line_search_steps
+        )
+        agent = agent.replace(actor=unflatten(search.params))
+        agent, state = self.fit({"critic": self.critic_loss(agent)}, agent, state, problem)
+        metrics = {
+            "kl": search.kl,
+            "line_search_accepted": search.accepted,
+            "line_search_tries": search.tries,
+        }
+        return agent, state, metrics

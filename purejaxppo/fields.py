@@ -1,0 +1,138 @@
+"""Declares a setting as a dataclass field, and reads a value for it from Python, text or TOML."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import os
+import typing
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from purejaxppo.errors import InputError, unknown
+
+FLOAT32_MAX = 3.4e38
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def setting(default: Any, help: str, *, static: bool | None = None, **limits: Any) -> Any:
+    """A field with help and limits (`at_least`, `above`, `at_most`, `below`, `choices`).
+
+    Real numbers are traced, so that a sweep over them compiles once. All else is static.
+    """
+    if static is None:
+        static = not (default is None or isinstance(default, float))
+    metadata = {"help": help, "limits": limits, "pytree_node": not static}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def inherited(owner: type, name: str, default: Any) -> Any:
+    """The setting `name` of `owner`, with another default."""
+    field = next(field for field in dataclasses.fields(owner) if field.name == name)
+    return dataclasses.field(default=default, metadata=field.metadata)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    name: str
+    kind: Any
+    optional: bool
+    default: Any
+    help: str
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    below: float | None = None
+    choices: tuple[str, ...] = ()
+
+    def read(self, value: Any) -> Any:
+        """`value` as this setting's type, within its limits."""
+        if self.optional and (value is None or (isinstance(value, str) and value == "none")):
+            return None
+        if self.kind is tuple:
+            return tuple(self._within_limits(size) for size in self._sizes(value))
+        if self.kind in (int, float):
+            return self._within_limits(read_number(self.name, value, self.kind))
+        if self.kind is bool:
+            return read_switch(self.name, value)
+        if self.choices and value not in self.choices:
+            raise unknown(self.name, value, self.choices)
+        if self.kind is str and not isinstance(value, str | os.PathLike):
+            raise InputError(f"{self.name} must be text, not {value!r}.")
+        return os.fspath(value) if self.kind is str else value
+
+    @property
+    def limits(self) -> str:
+        bounds = {name: getattr(self, name) for name in ("at_least", "above", "at_most", "below")}
+        return " and ".join(
+            f"{name.replace('_', ' ')} {bound:,}"
+            for name, bound in bounds.items()
+            if bound is not None
+        )
+
+    def _sizes(self, value: Any) -> list[int]:
+        if isinstance(value, str):
+            value = [size for size in value.strip("()[]").split(",") if size.strip()]
+        sizes = value if isinstance(value, list | tuple) else [value]
+        return [read_number(self.name, size, int) for size in sizes]
+
+    def _within_limits(self, number: float) -> float:
+        if (
+            (self.at_least is not None and number < self.at_least)
+            or (self.above is not None and number <= self.above)
+            or (self.at_most is not None and number > self.at_most)
+            or (self.below is not None and number >= self.below)
+        ):
+            raise InputError(f"{self.name} must be {self.limits}, not {number:,}.")
+        return number
+
+
+def read_number(name: str, value: Any, kind: type) -> Any:
+    """A finite int or float. `1e6` and `1_000_000` are whole numbers, as text too."""
+    value = _scalar(value)
+    expected = "a whole number" if kind is int else "a finite number"
+    refusal = InputError(f"{name} must be {expected}, not {value!r}.")
+    if isinstance(value, bool) or not isinstance(value, numbers.Real | str):
+        raise refusal
+    try:
+        number = Decimal(str(value))
+    except InvalidOperation:
+        raise refusal from None
+    if not number.is_finite() or not math.fabs(number) < FLOAT32_MAX:
+        raise refusal
+    if kind is int and number != int(number):
+        raise refusal
+    return kind(number)
+
+
+def read_switch(name: str, value: Any) -> bool:
+    value = _scalar(value)
+    if isinstance(value, int) and value in (0, 1):
+        return bool(value)
+    if isinstance(value, str) and value.lower() in _SWITCHES:
+        return _SWITCHES[value.lower()]
+    raise InputError(f"{name} must be true or false, not {value!r}.")
+
+
+def _scalar(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+@functools.cache
+def settings_of(owner: type) -> dict[str, Setting]:
+    """The settings that the dataclass `owner` declares, by name."""
+    hints = typing.get_type_hints(owner)
+    declared = {}
+    for field in dataclasses.fields(owner):
+        hint = hints[field.name]
+        optional = type(None) in typing.get_args(hint)
+        kind = typing.get_args(hint)[0] if optional else hint
+        declared[field.name] = Setting(
+            field.name,
+            typing.get_origin(kind) or kind,
+            optional,
+            field.default,
+            field.metadata.get("help", ""),
+            **field.metadata.get("limits", {}),
+        )
+    return declared

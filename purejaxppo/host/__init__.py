@@ -1,0 +1,1 @@
+"""Everything that touches files, the clock, the terminal or JAX's configuration."""

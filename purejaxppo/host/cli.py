@@ -1,0 +1,154 @@
+"""The command line. Each command imports what it needs, so a mistake is refused at once."""
+
+import itertools
+import os
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from purejaxppo.errors import InputError
+from purejaxppo.fields import read_switch
+from purejaxppo.host import flags
+from purejaxppo.host.config_file import read_config, with_flags
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from purejaxppo.host.results import Results
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        command, given = flags.parse(sys.argv[1:] if argv is None else argv)
+        commands: Any = {"train": train, "resume": resume, "eval": evaluate, "plot": plot}
+        commands.get(command, list_choices)(**given)
+    except BrokenPipeError:  # piped into `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        print(f"purejaxppo: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def train(config: str | None = None, **given: Any) -> None:
+    settings = with_flags(read_config(config), given) if config else given
+    draw = read_switch("plot", settings.pop("plot", False))
+    if "out" not in settings:
+        stamp = time.strftime("runs/%Y%m%d-%H%M%S")
+        names = (f"{stamp}-{n}" if n else stamp for n in itertools.count())
+        settings["out"] = next(name for name in names if not Path(name).exists())
+
+    from purejaxppo.host.api import run
+
+    results = _until_stopped(settings["out"], lambda: run(**settings))
+    if not read_switch("dry_run", settings.get("dry_run", False)):
+        _report(results, settings["out"], draw)
+
+
+def resume(folder: str, plot: bool = False, **given: Any) -> None:
+    from purejaxppo.host import api
+
+    _report(_until_stopped(folder, lambda: api.resume(folder, **given)), folder, plot)
+
+
+def evaluate(
+    source: str,
+    episodes: Any = 100,
+    sample: bool = False,
+    seed: Any = 0,
+    env: str | None = None,
+    env_params: Any = None,
+    out: str | None = None,
+) -> None:
+    from purejaxppo.host import aggregate, results
+
+    how = f"{episodes} {'sampled' if sample else 'greedy'} episodes"
+    if Path(source).is_file():
+        from purejaxppo.envs import make_task
+        from purejaxppo.host.policy import load_policy
+        from purejaxppo.host.scoring import score
+
+        policy = load_policy(source)
+        if env is None or out is not None:
+            raise InputError("A policy file is scored with --env, and without --out.")
+        (mean,) = score([policy], make_task(env), env_params, episodes, not sample, seed)
+        print(f"Mean return over {how}: {mean:.6g}")
+        return
+    if env is not None or env_params is not None:
+        raise InputError(
+            "A run folder is scored on its own environments; --env is for a policy file."
+        )
+    if out is not None and Path(out).exists():
+        raise InputError(f"{out} already exists; choose another --out.")
+    scores = results.load(source).evaluate(episodes, not sample, seed)
+    _print_table(aggregate.per_task(scores, "eval_return"), f"Mean return over {how}")
+    if out is not None:
+        from purejaxppo.host.files import write_csv
+
+        write_csv(Path(out), scores)
+
+
+def plot(folders: list[str], y: str | None = None, x: str = "step", out: str | None = None) -> None:
+    from purejaxppo.host import plot, results, tables
+
+    loaded = {folder: results.load(folder) for folder in folders}
+    summary, curves = tables.combine({name: (r.summary, r.curves) for name, r in loaded.items()})
+    x = x.replace("-", "_")
+    name = f"final_return_by_{x}" if x != "step" else y or "curves"
+    path = out or Path(folders[0]).expanduser() / f"{name}.png"
+    plot.plot(summary, curves, path, y, x)
+    print(f"Figure: {path}")
+
+
+def list_choices() -> None:
+    import pandas as pd
+
+    from purejaxppo.envs import environment_ids
+    from purejaxppo.host.presets import preset_settings
+    from purejaxppo.settings import ALGORITHM_SETTINGS
+
+    print("Environments, with what their presets set:")
+    for env in environment_ids():
+        preset = preset_settings("task", env, "ppo-clip")
+        print(f"  {env:26}", *(f"{k}={flags.as_typed(v)}" for k, v in preset.items()))
+    defaults = [
+        {"setting": name}
+        | dict.fromkeys(ALGORITHM_SETTINGS, "")
+        | {algo: flags.as_typed(setting.default) for algo, setting in by_algo.items()}
+        for name, by_algo in flags.algorithm_settings().items()
+    ]
+    print(f"\nAlgorithms, with their defaults:\n{pd.DataFrame(defaults).to_string(index=False)}")
+
+
+def _until_stopped(folder: str, train: Any) -> "Results":
+    try:
+        return train()
+    except (KeyboardInterrupt, SystemExit):
+        if (Path(folder).expanduser() / "run.json").exists():
+            print(f"Stopped. To go on: purejaxppo resume {shlex.quote(folder)}", file=sys.stderr)
+        raise
+
+
+def _report(results: "Results", folder: str, draw: bool) -> None:
+    from purejaxppo.host.hosts import is_leader
+
+    if is_leader():
+        _print_table(results.aggregate(), "Final return")
+        print(f"Results: {folder}")
+        if draw:
+            path = Path(folder).expanduser() / "curves.png"
+            results.plot(path)
+            print(f"Figure: {path}")
+
+
+def _print_table(table: "pd.DataFrame", title: str) -> None:
+    quiet = [name for name in ("no_score", "unfinished") if not table[name].any()]
+    print(f"{title}: interquartile mean over seeds, with its 95% interval")
+    scores: Any = dict.fromkeys(("iqm", "low", "high"), "{:.5g}".format)
+    print(table.drop(columns=quiet).to_string(index=False, na_rep="-", formatters=scores))

@@ -1,0 +1,89 @@
+"""Decides, from shapes and the device alone, how many runs go side by side and on what."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+import psutil
+
+from purejaxppo.loop import Setup
+
+# On a CPU, runs side by side share the overhead of each small operation, but they must also share
+# a core's cache. These two limits were the best of those measured (docs/performance.md).
+_CPU_WORKING_SET = 1_200_000
+_CPU_MOST_SIDE_BY_SIDE = 8
+
+
+@dataclass(frozen=True)
+class Machine:
+    devices: tuple[jax.Device, ...]
+    is_cpu: bool
+    threads: int  # blocks that train at the same time
+    memory: int  # bytes that training may take on each device
+
+    @classmethod
+    def local(cls, memory_limit: float | None) -> Self:
+        devices = tuple(jax.local_devices())
+        is_cpu = devices[0].platform == "cpu"
+        if is_cpu:
+            free = psutil.virtual_memory().available // len(devices)
+        else:
+            stats = devices[0].memory_stats() or {}
+            free = stats.get("bytes_limit", 16e9) - stats.get("bytes_in_use", 0)
+        memory = int(0.85 * free if memory_limit is None else memory_limit * 1e9)
+        return cls(devices, is_cpu, -(-usable_cores() // len(devices)) if is_cpu else 1, memory)
+
+    def width(self, setup: Setup, runs: int) -> int:
+        """Runs side by side on each device, before the compiled program's memory is known."""
+        algo = setup.algo
+        bytes_per_step = 4 * (setup.observations.size + 2 * sum(algo.hidden_sizes))
+        share = -(-runs // len(self.devices))
+        if not self.is_cpu:
+            # At least this much is needed, so there is no use in compiling anything wider.
+            least = (
+                4 * algo.batch_size * (setup.observations.size + max(algo.hidden_sizes, default=0))
+            )
+            return even_width(share, self.memory // least)
+        in_cache = _CPU_WORKING_SET // (bytes_per_step * algo.batch_size // algo.minibatches)
+        widest = max(1, min(in_cache, _CPU_MOST_SIDE_BY_SIDE, share // self.threads))
+        # A block that is not full costs as much as one that is.
+        return next(width for width in range(widest, 0, -1) if -share % width <= share // 16)
+
+
+def even_width(runs: int, at_most: int) -> int:
+    """The width that takes `runs` in as few waves as `at_most` allows, all about as full."""
+    waves = -(-runs // max(1, at_most))
+    return -(-runs // waves)
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, which under a scheduler are not all there are."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.lru_cache(maxsize=256)
+def spread(function: Callable, devices: tuple[jax.Device, ...], width: int, effort: int) -> Any:
+    """`function` of one run, jitted for a block of `width` runs on each device.
+
+    `effort` is the CPU compiler's optimisation level.
+    """
+
+    def on_one_device(*args: Any) -> Any:
+        if width > 1:
+            return jax.vmap(function)(*args)
+        # Without `vmap` it compiles sooner, and to faster kernels.
+        return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], args)))
+
+    mesh, by_run = jax.sharding.Mesh(np.array(devices), ("runs",)), jax.P("runs")
+    program, sharding = on_one_device, jax.sharding.SingleDeviceSharding(devices[0])
+    if len(devices) > 1:
+        program = jax.shard_map(
+            program, mesh=mesh, in_specs=by_run, out_specs=by_run, check_vma=False
+        )
+        sharding = jax.NamedSharding(mesh, by_run)
+    options = {"xla_backend_optimization_level": effort} if devices[0].platform == "cpu" else {}
+    return jax.jit(program, in_shardings=sharding, compiler_options=options)

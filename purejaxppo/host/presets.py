@@ -1,0 +1,61 @@
+"""Settings that stand between the defaults and what the user gives."""
+
+from typing import Any
+
+# Their time limit is the task's own end, so there is no future to bootstrap from.
+_ENDED_BY_THE_CLOCK = (
+    "BernoulliBandit-misc",
+    "DiscountingChain-bsuite",
+    "Freeway-MinAtar",
+    "GaussianBandit-misc",
+    "PointRobot-misc",
+)
+
+# arXiv 1707.06347, table 3 and section 6.1. The decay and the gradient clip are from the code
+# behind its curves (openai/baselines, ppo2).
+_PPO_PAPER = {
+    "num_envs": 1,
+    "rollout_steps": 2048,
+    "epochs": 10,
+    "minibatches": 32,
+    "learning_rate": 3e-4,
+    "anneal_lr": True,
+    "max_grad_norm": 0.5,
+    "gamma": 0.99,
+    "gae_lambda": 0.95,
+    "entropy_coef": 0.0,
+    "hidden_sizes": (64, 64),
+}
+_PAPER: dict[str, dict[str, Any]] = {
+    "ppo-clip": {**_PPO_PAPER, "clip": 0.2},
+    "ppo-penalty": {**_PPO_PAPER, "kl_target": 0.01, "kl_coef": 1.0},
+    "pg": _PPO_PAPER,
+    # openai/baselines, trpo_mpi, on MuJoCo.
+    "trpo": {
+        "num_envs": 1,
+        "rollout_steps": 1024,
+        "epochs": 5,
+        "minibatches": 16,
+        "learning_rate": 1e-3,
+        "anneal_lr": False,
+        "max_grad_norm": None,
+        "gamma": 0.99,
+        "gae_lambda": 0.98,
+        "entropy_coef": 0.0,
+        "hidden_sizes": (32, 32),
+        "max_kl": 0.01,
+        "cg_steps": 10,
+        "cg_damping": 0.1,
+        "fisher_fraction": 0.2,
+        "line_search_steps": 10,
+        "line_search_shrink": 0.5,
+    },
+}
+
+
+def preset_settings(preset: str, env_id: str | None, algo: str) -> dict[str, Any]:
+    if preset == "paper":
+        return dict(_PAPER.get(algo, {}))
+    if preset == "task" and env_id in _ENDED_BY_THE_CLOCK:
+        return {"bootstrap_timeouts": False}
+    return {}

@@ -1,0 +1,144 @@
+"""The compiled programs that the host calls, each built on `init` and `train` for one run."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from purejaxppo.errors import InputError
+from purejaxppo.evaluation import episode_returns
+from purejaxppo.host.groups import Group
+from purejaxppo.host.placement import Machine, even_width, spread
+from purejaxppo.loop import Setup, State, init, train
+
+STOPS_PER_CHUNK = 64
+PER_EPISODE = ("episode_length", "episode_return")
+
+
+class Carry(NamedTuple):
+    state: State
+    # Each metric, in the order of their names, summed since the last log point; then the updates.
+    totals: Array
+
+
+def start(setup: Setup, seed: Array) -> State:
+    return _keys_as_data(init(setup, jax.random.key(seed, impl="threefry2x32")))
+
+
+def advance(setup: Setup, carry: Carry, stops: Array, logged: Array) -> tuple[Carry, Array]:
+    """Train up to each of `stops` in turn, and give the totals there; `logged` ones clear them.
+
+    The stops are data, so one compilation serves every budget and every size of chunk.
+    """
+
+    def one_update(carry: Carry) -> Carry:
+        state, metrics = train(setup, carry.state, 1)
+        episodes = metrics["episodes"]
+        terms = [
+            jnp.where(episodes > 0, value * episodes, 0) if name in PER_EPISODE else value
+            for name, value in sorted(metrics.items())
+        ]
+        return Carry(state, carry.totals + jnp.concatenate([*terms, jnp.ones_like(episodes)]))
+
+    def to_stop(carry: Carry, stop: tuple[Array, Array]) -> tuple[Carry, Array]:
+        state, totals = jax.lax.while_loop(lambda c: c.state.updates < stop[0], one_update, carry)
+        return Carry(state, jnp.where(stop[1], 0, totals)), totals
+
+    like = init.eval_shape(setup, jax.eval_shape(jax.random.key, 0))
+    carry = carry._replace(state=jax.tree.map(_data_as_key, carry.state, like))
+    carry, totals = jax.lax.scan(to_stop, carry, (stops, logged))
+    return _keys_as_data(carry), totals
+
+
+@functools.cache
+def _scorer(episodes: int) -> Callable:
+    def score(setup: Setup, state: State) -> Array:
+        # Training folds in update numbers, which stay under 2^31, so it never has these keys.
+        number = state.updates.astype(jnp.uint32) + jnp.uint32(2**31)
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key, impl="threefry2x32"), number)
+        return episode_returns(
+            setup.task, setup.env_params, state.agent, key, episodes, True
+        ).mean()
+
+    return score
+
+
+def blank_carry(group: Group, size: int) -> Carry:
+    """Zeros for `size` runs, as the host stores them. Zero updates means "not started"."""
+    state, metrics = group.shapes
+    one = Carry(jax.eval_shape(_keys_as_data, state), np.zeros(len(metrics) + 1, np.float32))  # type: ignore[arg-type]
+    return jax.tree.map(lambda leaf: np.zeros((size, *leaf.shape), leaf.dtype), one)
+
+
+@dataclass(frozen=True)
+class Program:
+    """Each function takes a block: `size` runs, stacked."""
+
+    size: int
+    start: Callable
+    advance: Callable
+    score: Callable | None
+    device_bytes: int
+
+
+def build(group: Group, runs: int, machine: Machine, eval_episodes: int | None) -> Program:
+    """Compile for `runs` of the group's runs, in blocks as wide as the device's memory allows."""
+    width = machine.width(group.setups, runs)
+    while True:
+        program = _compile(group, machine, width, eval_episodes)
+        if program.device_bytes <= machine.memory:
+            return program
+        if width == 1:
+            raise InputError(
+                f"One run needs {program.device_bytes / 1e9:.3g} GB, but {machine.memory / 1e9:.3g} "
+                "GB is allowed on the device; lower num_envs, rollout_steps or hidden_sizes."
+            )
+        fits = width * machine.memory // program.device_bytes
+        width = even_width(-(-runs // len(machine.devices)), fits)
+
+
+def _compile(group: Group, machine: Machine, width: int, eval_episodes: int | None) -> Program:
+    size = width * len(machine.devices)
+    members = np.zeros(size, int)
+    setups = group.setups_of(members)
+
+    # Tracing holds the interpreter and compiling does not, so one overlaps with the other.
+    with ThreadPoolExecutor() as pool:
+
+        def compiling(function: Callable, effort: int, *args: Any) -> Any:
+            lowered = spread(function, machine.devices, width, effort).lower(setups, *args)
+            return pool.submit(lowered.compile)
+
+        # Level 1 runs as fast as the default and compiles a fifth sooner; `start` runs only once.
+        jobs = [compiling(start, 0, group.seeds[members])]
+        carry = blank_carry(group, size)
+        stops = np.zeros((size, STOPS_PER_CHUNK), np.int32)
+        jobs.append(compiling(advance, 1, carry, stops, stops.astype(bool)))
+        if eval_episodes:
+            jobs.append(compiling(_scorer(eval_episodes), 1, carry.state))
+    compiled = [job.result() for job in jobs]
+    needs = [program.memory_analysis() for program in compiled]
+    most = max(
+        need.argument_size_in_bytes + need.output_size_in_bytes + need.temp_size_in_bytes
+        for need in needs
+    )
+    return Program(size, compiled[0], compiled[1], compiled[2] if eval_episodes else None, most)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _keys_as_data(tree: Any) -> Any:
+    """An environment may keep a key in its state, and NumPy cannot hold one."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
+
+
+def _data_as_key(leaf: Array, like: Any) -> Array:
+    return jax.random.wrap_key_data(leaf, dtype=like.dtype) if _is_key(like) else leaf

@@ -1,0 +1,80 @@
+"""The minibatch loop, shared by the critic and every first-order policy update."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from purejaxppo.agent import Inputs
+from purejaxppo.distributions import Distribution
+from purejaxppo.networks import Params
+
+_ADAM = optax.scale_by_adam(eps=1e-5)
+
+
+class Batch(NamedTuple):
+    """One rollout, a row per step. `old` is the policy that acted."""
+
+    inputs: Inputs
+    actions: Array
+    old: Distribution
+    old_log_probs: Array
+    old_values: Array
+    advantages: Array
+    value_targets: Array
+
+    def take(self, rows: Array) -> "Batch":
+        return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), self)
+
+
+class Learner(NamedTuple):
+    """The actor or the critic, with its optimiser's state."""
+
+    params: Params
+    optimizer: optax.OptState
+
+
+def start_optimizer(params: Params) -> optax.OptState:
+    return _ADAM.init(ravel_pytree(params)[0])
+
+
+# Beside its value a loss returns whether to stop, or None if it never does.
+Loss = Callable[[Params, Batch], tuple[Array, Array | None]]
+
+
+def descend(
+    losses: dict[str, Loss],
+    learners: dict[str, Learner],
+    batch: Batch,
+    order: Array,
+    learning_rate: Array,
+    max_grad_norm: float | None,
+) -> dict[str, Learner]:
+    """For each minibatch in `order`, one Adam step of each learner on its own loss.
+
+    Each gradient is clipped by its own norm. A learner whose loss says stop takes no more steps.
+    """
+
+    def step(loss: Loss, learner: Learner, stopped: Array, minibatch: Batch) -> tuple:
+        gradient, stop = jax.grad(loss, has_aux=True)(learner.params, minibatch)
+        # As one vector, the optimiser is a few kernels and not a few for each layer.
+        gradient, unflatten = ravel_pytree(gradient)
+        if max_grad_norm is not None:
+            gradient *= max_grad_norm / jnp.maximum(jnp.linalg.norm(gradient), max_grad_norm)
+        direction, optimizer = _ADAM.update(gradient, learner.optimizer)
+        params = optax.tree.add_scale(learner.params, -learning_rate, unflatten(direction))
+        stepped = Learner(params, optimizer)
+        if stop is None:
+            return stepped, stopped
+        return optax.tree.where(stopped | stop, learner, stepped), stopped | stop
+
+    def step_all(carry: dict[str, tuple], rows: Array) -> tuple[dict[str, tuple], None]:
+        minibatch = batch.take(rows)
+        return {name: step(loss, *carry[name], minibatch) for name, loss in losses.items()}, None
+
+    start = {name: (learner, jnp.bool(False)) for name, learner in learners.items()}
+    return {name: learner for name, (learner, _) in jax.lax.scan(step_all, start, order)[0].items()}

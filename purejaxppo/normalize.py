@@ -1,0 +1,80 @@
+"""Running statistics that make training independent of the units of observations and rewards."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+OBSERVATION_CLIP = 10.0
+
+
+class Moments(struct.PyTreeNode):
+    """The mean and variance of all samples seen so far."""
+
+    count: Array
+    mean: Array
+    var: Array
+
+    @classmethod
+    def near(cls, sample: Array) -> Self:
+        """No samples yet. Sums are taken about `sample`, so a large offset costs no precision."""
+        return cls(jnp.float32(0), sample, jnp.zeros_like(sample))
+
+    def update(self, samples: Array) -> Self:
+        """Take in `samples`, which lie along the first axis."""
+        return self.merge(len(samples), self.sums(samples))
+
+    def sums(self, samples: Array) -> tuple[Array, Array]:
+        """All that `merge` needs to know of `samples`. The sums of several batches add up."""
+        offsets = samples - self.mean
+        return offsets.sum(0), (offsets**2).sum(0)
+
+    def merge(self, samples: int, sums: tuple[Array, Array]) -> Self:
+        count = self.count + samples
+        shift = sums[0] / count
+        var = self.var * (self.count / count) + sums[1] / count - shift**2
+        return self.replace(count=count, mean=self.mean + shift, var=jnp.maximum(var, 0))
+
+    def standardize(self, x: Array) -> Array:
+        """(x - mean) / std, clipped. What has never varied maps to 0: an epsilon has units."""
+        return jnp.clip(
+            (x - self.mean) * _inverse_root(self.var), -OBSERVATION_CLIP, OBSERVATION_CLIP
+        )
+
+
+def reward_scale(returns: Moments) -> Array:
+    """The unit in which the critic works: the deviation of the running discounted return.
+
+    A tenth of the mean is added in quadrature, so returns that hardly vary stay within reach.
+    """
+    scale = jnp.sqrt(returns.var + (returns.mean / 10) ** 2)
+    return jnp.where(scale == 0, 1, scale)
+
+
+def running_sums(
+    start: Array, terms: Array, discount: ArrayLike, ended: Array
+) -> tuple[Array, Array]:
+    """R_t = discount R_{t-1} + term_t, restarting after each episode.
+
+    Returns the sum to carry into the next rollout, and every R_t.
+    """
+
+    def add(total: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        term, ended = now
+        total = discount * total + term
+        return jnp.where(ended, 0, total), total
+
+    return jax.lax.scan(add, start, (terms, ended))
+
+
+def standardize_advantages(advantages: Array) -> Array:
+    """Mean 0 and deviation 1. Equal advantages all become 0."""
+    offsets = advantages - advantages[0]
+    return (offsets - offsets.mean()) * _inverse_root(offsets.var())
+
+
+def _inverse_root(var: Array) -> Array:
+    return jnp.where(var == 0, 0, jax.lax.rsqrt(jnp.where(var == 0, 1, var)))

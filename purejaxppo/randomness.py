@@ -1,0 +1,46 @@
+"""Makes much out of one draw of random bits: each call to JAX's generator is slow to compile."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+from jax import Array
+
+ROUNDS = 6
+
+
+def draw_together(draw: Callable[[tuple[int]], Array], shapes: Sequence[tuple]) -> list[Array]:
+    """An array of each shape, from one call of `draw`."""
+    *ends, total = itertools.accumulate(math.prod(shape) for shape in shapes)
+    parts = jnp.split(draw((total,)), ends)
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def open_unit_interval(bits: Array) -> Array:
+    """Uniform float32 draws that are never 0 or 1, from random uint32."""
+    return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
+
+
+def permutations(secrets: Array, size: int) -> Array:
+    """One permutation of range(size) for each row of `secrets`, which is [n, ROUNDS] random uint32.
+
+    It is a Feistel network, which needs no sort. A number is written as two digits; each round shifts one of them by a
+    keyed hash of the other, which can be undone, so no two numbers ever meet.
+    """
+    base = next(d for d in range(math.isqrt(size), 0, -1) if size % d == 0)
+    bases = (size // base, base)
+    digits = list(jnp.divmod(jnp.arange(size, dtype=jnp.uint32)[None], base))
+    for round_ in range(ROUNDS):
+        moved = round_ % 2
+        shift = _hash(digits[1 - moved] ^ secrets[:, round_, None]) >> 1  # room for the sum
+        digits[moved] = (digits[moved] + shift) % bases[moved]
+    return (digits[0] * base + digits[1]).astype(jnp.int32)
+
+
+def _hash(x: Array) -> Array:
+    """Multiplying by an odd constant carries bits upward, and the shift carries them back down."""
+    for multiplier in (0x85EBCA6B, 0xC2B2AE35):
+        x *= jnp.uint32(multiplier)
+        x ^= x >> 15
+    return x

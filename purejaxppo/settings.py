@@ -1,0 +1,152 @@
+"""Every setting, declared once: keywords, flags, TOML keys, help and checks all come from here.
+
+This module does not import JAX, so that the command line answers at once.
+"""
+
+from dataclasses import dataclass
+
+from purejaxppo.fields import inherited, setting
+
+MAX_BATCH = 2**24
+MAX_RUNS = 100_000
+MAX_SEED = 2**32 - 1
+MAX_UPDATES = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class LoopSettings:
+    """What every algorithm has: the rollout, the advantages, the networks and the critic's fit."""
+
+    num_envs: int = setting(16, "Environments stepped side by side in each run.", at_least=1)
+    rollout_steps: int = setting(128, "Steps of each environment per update.", at_least=1)
+    epochs: int = setting(
+        4, "Passes over each batch (the critic's alone in trpo and pg).", at_least=1, at_most=10_000
+    )
+    minibatches: int = setting(8, "Gradient steps per pass; must divide the batch.", at_least=1)
+    learning_rate: float = setting(1e-3, "Adam's step size (the critic's in trpo).", at_least=0)
+    anneal_lr: bool = setting(True, "Decay the learning rate linearly to 0 over the step budget.")
+    max_grad_norm: float | None = setting(
+        0.5, "Clip each network's gradient to this global norm.", above=0
+    )
+    gamma: float = setting(0.99, "Discount factor.", at_least=0, at_most=1)
+    gae_lambda: float = setting(
+        0.95, "GAE's lambda: 0 is TD, 1 Monte Carlo.", at_least=0, at_most=1
+    )
+    entropy_coef: float = setting(0.0, "Weight of the entropy bonus.", at_least=0)
+    value_clip: float | None = setting(
+        None, "Clip the critic's change to this range, in scaled reward units.", above=0
+    )
+    normalize_advantages: bool = setting(True, "Standardise the advantages of each batch.")
+    normalize_obs: bool = setting(True, "Standardise observations by their running statistics.")
+    normalize_reward: bool = setting(True, "Scale rewards by the discounted return's spread.")
+    bootstrap_timeouts: bool = setting(
+        True, "At a time limit, add the value of the episode's last observation."
+    )
+    network: str = setting("mlp", "The kind of actor and critic.", choices=("mlp",))
+    hidden_sizes: tuple[int, ...] = setting(
+        (64, 64), "Widths of the hidden layers, such as 64,64.", at_least=1, at_most=16_384
+    )
+    activation: str = setting("tanh", "The hidden layers' activation.", choices=("tanh", "relu"))
+
+    @property
+    def batch_size(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+
+@dataclass(frozen=True)
+class PolicyGradientSettings(LoopSettings):
+    learning_rate: float = inherited(LoopSettings, "learning_rate", 3e-3)
+
+
+@dataclass(frozen=True)
+class PPOSettings(LoopSettings):
+    stop_kl: float | None = setting(
+        None, "End the policy's update at the first minibatch whose KL passes this.", above=0
+    )
+
+
+@dataclass(frozen=True)
+class PPOClipSettings(PPOSettings):
+    clip: float | None = setting(
+        0.2, "Clip the ratio to 1 +- this; none leaves the surrogate unclipped.", above=0
+    )
+
+
+@dataclass(frozen=True)
+class PPOPenaltySettings(PPOSettings):
+    kl_coef: float = setting(1.0, "The KL penalty's first (or fixed) coefficient.", at_least=0)
+    adapt_kl: bool = setting(True, "Adapt the coefficient after each update.")
+    kl_target: float = setting(0.01, "The KL per update that the coefficient aims for.", above=0)
+    kl_high: float = setting(1.5, "Raise the coefficient above kl_target x this.", at_least=1)
+    kl_low: float = setting(
+        1 / 1.5, "Lower the coefficient under kl_target x this.", at_least=0, at_most=1
+    )
+    kl_factor: float = setting(2.0, "Raise or lower the coefficient by this factor.", above=1)
+
+
+@dataclass(frozen=True)
+class TRPOSettings(LoopSettings):
+    max_kl: float = setting(0.01, "The trust region: the most KL(old, new) per update.", above=0)
+    cg_steps: int = setting(10, "Conjugate-gradient iterations.", at_least=1, at_most=10_000)
+    cg_damping: float = setting(0.1, "Added to the Fisher matrix's diagonal.", at_least=0)
+    fisher_fraction: float = setting(
+        0.25, "Share of the batch in Fisher products.", static=True, above=0, at_most=1
+    )
+    line_search_steps: int = setting(10, "Most step sizes to try.", at_least=1, at_most=1_000)
+    line_search_shrink: float = setting(0.8, "Shrink a rejected step by this.", above=0, below=1)
+
+
+ALGORITHM_SETTINGS: dict[str, type[LoopSettings]] = {
+    "ppo-clip": PPOClipSettings,
+    "ppo-penalty": PPOPenaltySettings,
+    "trpo": TRPOSettings,
+    "pg": PolicyGradientSettings,
+}
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """What a run has beside its algorithm."""
+
+    steps: int = setting(
+        1_000_000, "Environment steps per run, rounded up to a whole update.", at_least=1
+    )
+    preset: str = setting(
+        "task",
+        "Settings to start from: the task's own, the algorithm's paper's, or none.",
+        choices=("task", "paper", "none"),
+    )
+    init_from: str | None = setting(None, "A saved policy to start from.")
+
+
+@dataclass(frozen=True)
+class SeedSettings:
+    seeds: int = setting(
+        1, "How many seeds; several values name the seeds.", at_least=1, at_most=MAX_RUNS
+    )
+    first_seed: int = setting(0, "The first of the counted seeds.", at_least=0, at_most=MAX_SEED)
+
+
+@dataclass(frozen=True)
+class RecordSettings:
+    """What is recorded along the way. None of it changes training."""
+
+    log_points: int = setting(100, "Rows of curves per run.", at_least=0, at_most=10_000_000)
+    evaluations: int = setting(0, "Greedy evaluations per run.", at_least=0, at_most=100_000)
+    eval_episodes: int = setting(32, "Episodes per evaluation.", at_least=1, at_most=100_000)
+    keep_policies: int = setting(0, "Policies to keep per run.", at_least=0, at_most=10_000)
+    tensorboard: bool = setting(False, "Write TensorBoard logs into the run folder.")
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    """How this process goes about the work. A resume may choose afresh."""
+
+    checkpoint_seconds: float | None = setting(
+        None, "Time between checkpoints; by default 10 s, more if saving is slow.", at_least=0
+    )
+    memory_limit: float | None = setting(
+        None, "GB that training may use on a device; by default what is free.", above=0
+    )
+    progress: bool = setting(True, "Show progress.")
+    distributed: bool = setting(False, "Join the other hosts with jax.distributed.initialize().")

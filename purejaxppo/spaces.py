@@ -1,0 +1,128 @@
+"""How observations become the networks' features, and their outputs the environment's actions."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from purejaxppo.distributions import Categorical, Gaussian
+from purejaxppo.errors import InputError
+
+ACTION_MASK = "action_mask"
+# Environments write "no bound" as the largest float as often as they write infinity.
+_UNBOUNDED = 1e30
+
+
+def named_leaves(tree: Any, **options: Any) -> dict[str, Any]:
+    """The leaves of a pytree, by paths such as `policy/actor/0/bias`."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree, **options)
+    }
+
+
+class Part(NamedTuple):
+    """One array of an observation. With `categories` it is an index, and is one-hot encoded."""
+
+    name: str
+    shape: tuple[int, ...]
+    categories: int = 0
+
+
+@dataclass(frozen=True)
+class Observations:
+    parts: tuple[Part, ...]
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{name} shape {shape}{f' with {categories} values' if categories else ''}".strip()
+            for name, shape, categories in self.parts
+        )
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(part.shape) * max(part.categories, 1) for part in self.parts)
+
+    def features(self, obs: Any) -> Array:
+        """A batch of observations as one float32 matrix."""
+        arrays = named_leaves(obs)
+        columns = []
+        for name, _, categories in self.parts:
+            array = jax.nn.one_hot(arrays[name], categories) if categories else arrays[name]
+            columns.append(array.reshape(len(array), -1).astype(jnp.float32))
+        return jnp.concatenate(columns, axis=1)
+
+    def legal_actions(self, obs: Any) -> Array | None:
+        mask = named_leaves(obs).get(ACTION_MASK)
+        return None if mask is None else mask.astype(bool)
+
+    def as_batch(self, obs: Any) -> tuple[dict[str, Array], tuple[int, ...]]:
+        """A user's observation, with any leading axes, as one batch; and what those axes were."""
+        bare = self.parts[0].name == "" and not isinstance(obs, dict)
+        given = {"": obs} if bare else named_leaves(obs, is_leaf=lambda x: isinstance(x, list))
+        arrays = {name: jnp.asarray(array) for name, array in given.items()}
+        first = self.parts[0]
+        shape = arrays[first.name].shape if first.name in arrays else ()
+        lead = shape[: len(shape) - len(first.shape)]
+        shapes = {name: array.shape for name, array in arrays.items()}
+        if shapes != {part.name: lead + part.shape for part in self.parts}:
+            found = Observations(tuple(Part(*item) for item in shapes.items()))
+            raise InputError(f"This policy takes observations of {self}, not of {found}.")
+        return {name: arrays[name].reshape(-1, *shape) for name, shape, _ in self.parts}, lead
+
+
+class DiscreteActions(struct.PyTreeNode):
+    size: int = struct.field(pytree_node=False)
+
+    noise: ClassVar = staticmethod(Categorical.noise)
+
+    def __str__(self) -> str:
+        return f"{self.size} discrete actions"
+
+    def init(self) -> dict[str, Array]:
+        return {}
+
+    def distribution(self, outputs: Array, params: dict, legal: Array | None) -> Categorical:
+        return Categorical(outputs) if legal is None else Categorical(outputs).masked(legal)
+
+    def to_env(self, actions: Array) -> Array:
+        return actions
+
+
+class BoxActions(struct.PyTreeNode):
+    """Real actions. The policy works in units where each bounded dimension spans [-1, 1]."""
+
+    shape: tuple[int, ...] = struct.field(pytree_node=False)
+    low: Array
+    high: Array
+
+    noise: ClassVar = staticmethod(Gaussian.noise)
+
+    def __str__(self) -> str:
+        return f"real actions of shape {self.shape}"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def init(self) -> dict[str, Array]:
+        return {"log_std": jnp.zeros(self.size, jnp.float32)}
+
+    def distribution(self, outputs: Array, params: dict, legal: Array | None) -> Gaussian:
+        return Gaussian(outputs, jnp.broadcast_to(params["log_std"], outputs.shape))
+
+    def to_env(self, actions: Array) -> Array:
+        """A batch of the policy's samples, in the environment's units and inside its bounds."""
+        has_low, has_high = self.low > -_UNBOUNDED, self.high < _UNBOUNDED
+        low = jnp.where(has_low, self.low, jnp.where(has_high, self.high - 2, -1))
+        high = jnp.where(has_high, self.high, low + 2)
+        half_range = jnp.where(has_low & has_high, (high - low) / 2, 1)
+        scaled = (low + half_range) + half_range * actions.reshape(-1, *self.shape)
+        return jnp.clip(scaled, self.low, self.high)
+
+
+Actions = DiscreteActions | BoxActions
