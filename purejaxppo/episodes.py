@@ -46,11 +46,12 @@ class Episodes(NamedTuple):
 def final_return(episodes: Episodes, updates_done: np.ndarray) -> np.ndarray:
     """The mean return of about the last 100 episodes, within the last tenth of training.
 
-    The episodes of one update count together. NaN where none ended. Any leading axes are runs.
+    The episodes of one update count together, and the latest always count: long episodes that end
+    in step can miss the last tenth altogether. NaN if none has ended. Any leading axes are runs.
     """
     counts = np.asarray(episodes.counts, np.float64)
     newer = np.cumsum(counts, -1) - counts
     in_last_tenth = np.asarray(episodes.updates) > 0.9 * np.asarray(updates_done)[..., None]
-    weights = counts * (in_last_tenth & (newer < FINAL_EPISODES))
+    weights = counts * ((in_last_tenth & (newer < FINAL_EPISODES)) | (newer == 0))
     with np.errstate(invalid="ignore"):
         return (weights * np.asarray(episodes.returns)).sum(-1) / weights.sum(-1)

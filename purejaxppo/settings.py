@@ -86,6 +86,8 @@ class PPOPenaltySettings(PPOSettings):
 
 @dataclass(frozen=True)
 class TRPOSettings(LoopSettings):
+    # Every step is full-sized, also when the gradient is mostly noise, so it needs a larger batch.
+    num_envs: int = inherited(LoopSettings, "num_envs", 32)
     max_kl: float = setting(0.01, "The trust region: the most KL(old, new) per update.", above=0)
     cg_steps: int = setting(10, "Conjugate-gradient iterations.", at_least=1, at_most=10_000)
     cg_damping: float = setting(0.1, "Added to the Fisher matrix's diagonal.", at_least=0)

@@ -1,8 +1,11 @@
 """Writes and reads snapshots with orbax. The newest numbered folder is always a whole one."""
 
 import json
+import logging
 import shutil
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +29,8 @@ def write(folder: Path, snapshot: Snapshot) -> None:
     try:
         scratch.mkdir(parents=True)
         arrays, index = _pack(snapshot)
-        checkpointer().save(scratch.absolute() / "arrays", arrays)
+        with _checkpointer() as orbax:
+            orbax.save(scratch.absolute() / "arrays", arrays)
         (scratch / "index.json").write_text(json.dumps(index), "utf-8")
         for path in [*scratch.rglob("*"), scratch]:
             flush_to_disk(path)
@@ -43,7 +47,8 @@ def read(folder: Path) -> Snapshot | None:
     while (path := latest(folder)) is not None:
         try:
             index = json.loads((path / "index.json").read_text("utf-8"))
-            return _unpack(checkpointer().restore(path.absolute() / "arrays"), index)
+            with _checkpointer() as orbax:
+                return _unpack(orbax.restore(path.absolute() / "arrays"), index)
         except Exception as error:  # orbax wraps what went wrong in a bare Exception
             if latest(folder) == path:  # else a running job has just replaced it
                 cause = first_line(error.__cause__ or error)
@@ -51,7 +56,8 @@ def read(folder: Path) -> Snapshot | None:
     return None
 
 
-def checkpointer() -> Any:
+@contextmanager
+def _checkpointer() -> Iterator[Any]:
     import jax
     import orbax.checkpoint as ocp  # slow to import, and only a run with a folder needs it
 
@@ -59,7 +65,15 @@ def checkpointer() -> Any:
     me = jax.process_index() if jax.distributed.is_initialized() else 0
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, use_compression=False)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+    def not_a_traceback(record: logging.LogRecord) -> bool:  # orbax logs what it also raises
+        return record.exc_info is None
+
+    logging.getLogger("absl").addFilter(not_a_traceback)
+    try:
+        yield ocp.Checkpointer(handler, multiprocessing_options=alone)
+    finally:
+        logging.getLogger("absl").removeFilter(not_a_traceback)
 
 
 def _pack(snapshot: Snapshot) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -24,7 +24,9 @@ def check_tensorboard(has_folder: bool) -> None:
 
 
 class LiveLog:
-    def __init__(self, manifest: dict[str, Any], callback: Callback | None, board: Path | None):
+    def __init__(
+        self, manifest: dict[str, Any], callback: Callback | None, board: Path | None
+    ) -> None:
         self.callback, self.board = callback, board
         self.labels = [
             cell["columns"] | {"seed": seed} for cell in manifest["cells"] for seed in cell["seeds"]

@@ -75,6 +75,7 @@ def rebuild_cells(
             given["init_from"] = load_start(entry["init_from"])
         config = configure(task, supplied.algorithm(entry), given)
         cells.append(Cell(config, entry["seeds"], entry["columns"]))
+    supplied.check_all_used([cell.config for cell in cells])
     return cells
 
 
@@ -95,6 +96,20 @@ class Supplied:
         if "env_params" not in entry["own"]:
             return task, {k: v for k, v in entry["env_params"].items() if v != _OBJECT}
         return task, _match("env_params", entry["own"]["env_params"], self.params, _of_params)
+
+    def check_all_used(self, configs: list[Config]) -> None:
+        """What the sweep never had must not be ignored as if it had taken effect."""
+        tasks, kinds = {c.task for c in configs}, {type(c.algo) for c in configs}
+        has_own_params = any(c.own_params is not None for c in configs)
+        unused = {
+            "env": any(task not in tasks for task in self.envs),
+            "algo": any(algorithm_class(algo) not in kinds for algo in self.algos),
+            "env_params": not has_own_params and any(isinstance(p, dict) for p in self.params),
+        }
+        for name in filter(unused.get, unused):
+            raise InputError(
+                f"A resume cannot change {name}; of the settings, only steps can grow."
+            )
 
     def algorithm(self, entry: dict[str, Any]) -> Any:
         if "algo" not in entry["own"]:

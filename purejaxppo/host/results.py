@@ -148,7 +148,7 @@ def load(folder: str | os.PathLike) -> Results:
 
 def _read_csv(path: Path, needed: list[str], dtypes: Any) -> pd.DataFrame:
     try:
-        table = pd.read_csv(path, float_precision="round_trip")
+        table = pd.read_csv(path)
         _ = table[needed]
         return table.astype(dtypes or tables.curve_dtypes(table.columns))
     except (OSError, ValueError, KeyError) as error:

@@ -20,7 +20,9 @@ _REST_FACTOR = 25
 class Saver:
     """With no folder it saves nothing, but still says when hosts should swap their results."""
 
-    def __init__(self, folder: Folder | None, manifest: dict[str, Any], seconds: float | None):
+    def __init__(
+        self, folder: Folder | None, manifest: dict[str, Any], seconds: float | None
+    ) -> None:
         self.folder, self.manifest, self.fixed_seconds = folder, manifest, seconds
         self.pool = ThreadPoolExecutor(1, "purejaxppo-save")
         self.last_began, self.last_took = time.monotonic(), 0.0

@@ -1,0 +1,1 @@
+"""Scripts on the public API. Their results are under results/."""

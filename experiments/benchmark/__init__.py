@@ -1,0 +1,1 @@
+"""Times purejaxppo beside its peers. Run it as `python -m experiments.benchmark`."""

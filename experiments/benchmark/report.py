@@ -1,0 +1,95 @@
+"""Turns the measurements into a table and a chart. A ratio is taken within a round, then the median."""
+
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from experiments.benchmark.measure import peer_of
+from purejaxppo.host.plot import COLOURS, STYLE, save
+
+NAMES = {
+    "python": "ours: Python, cold cache",
+    "python-warm": "ours: Python, warm cache",
+    "cli": "ours: command line, warm cache",
+    "penalty": "ours: ppo-penalty, cold cache",
+    "rejax": "rejax",
+    "rejax-pmap": "rejax, pmap by hand",
+    "sb3": "sb3-contrib",
+}
+
+
+def write_report(rows: pd.DataFrame, path: Path) -> str:
+    header = [
+        "Workload",
+        "Contender",
+        "Steps/s",
+        "Training speed / peer's",
+        "Of matmul limit",
+        "Process, s",
+        "Process speed / peer's",
+        "Peak MB",
+        "Final return",
+    ]
+    lines = [header, ["---"] * len(header)]
+    for workload, own in rows.groupby("workload", sort=False):
+        rounds = {
+            name: part.set_index("round") for name, part in own.groupby("contender", sort=False)
+        }
+        peer_name = next(filter(peer_of, rounds), "python")
+        peer = rounds[peer_name]
+        for name in sorted(rounds, key=list(NAMES).index):
+            runs = rounds[name]
+            # sb3-contrib runs one seed a core and not all of them, so its process is not comparable.
+            whole = "sb3" not in (name, peer_name)
+            lines.append(
+                [
+                    workload if name == "python" else "",
+                    NAMES[name],
+                    f"{runs.steps_per_second.median():,.0f}",
+                    _ratio(runs.steps_per_second / peer.steps_per_second),
+                    f"{(runs.steps_per_second / runs.matmul_limit).median():.0%}",
+                    f"{runs.process_seconds.median():.1f}" if name != "sb3" else "",
+                    _ratio(peer.process_seconds / runs.process_seconds) if whole else "",
+                    f"{runs.peak_mb.median():,.0f}" if name != "sb3" else "",
+                    f"{runs.final_return.median():g}",
+                ]
+            )
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    text = f"{rows.machine.iloc[0]}. Median (and range) of {rows['round'].nunique()} rounds.\n\n{table}\n"
+    path.with_suffix(".md").write_text(text, "utf-8")
+    _chart(rows, path.with_suffix(".png"))
+    return text
+
+
+def _ratio(ratios: pd.Series) -> str:
+    if (ratios == 1).all():
+        return "1"
+    return f"{ratios.median():.2f} ({ratios.min():.2f}-{ratios.max():.2f})"
+
+
+def _chart(rows: pd.DataFrame, path: Path) -> None:
+    workloads = list(rows.workload.unique())
+    with mpl.rc_context(STYLE):
+        figure = Figure((6.4, 1.1 + 0.55 * len(workloads)), layout="constrained")
+        panel = figure.add_subplot(xlabel="training speed, thousands of steps a second")
+        bars = [("python", 0, ""), ("rejax", 1, "//"), ("sb3", 1, "xx"), ("rejax-pmap", 2, "..")]
+        for colour, (name, place, hatch) in zip(COLOURS, bars, strict=False):
+            speeds = (
+                rows[rows.contender == name].groupby("workload").steps_per_second.median() / 1e3
+            )
+            if len(speeds):
+                y = np.array([workloads.index(work) for work in speeds.index]) + 0.27 * (place - 1)
+                label = "purejaxppo" if name == "python" else NAMES[name]
+                drawn = panel.barh(
+                    y, speeds, 0.26, color=colour, hatch=hatch, edgecolor="white", label=label
+                )
+                panel.bar_label(drawn, fmt="%.0f", padding=2, fontsize=7)
+        panel.set_yticks(range(len(workloads)), workloads)
+        panel.invert_yaxis()
+        panel.grid(False, axis="y")
+        panel.set_axisbelow(True)
+        figure.legend(loc="outside lower center", ncols=4)
+    save(figure, path)

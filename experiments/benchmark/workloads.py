@@ -1,0 +1,91 @@
+"""The work that every contender is given: the same steps, batch, epochs and networks."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+CG_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    env: str
+    seeds: int
+    num_envs: int
+    rollout_steps: int
+    epochs: int
+    minibatches: int
+    steps: int
+    contenders: tuple[str, ...] = ("python", "rejax")
+    width: int = 64
+    algo: str = "ppo-clip"
+
+    @property
+    def true_steps(self) -> int:
+        """Over all seeds. Every contender rounds a budget up to a whole update."""
+        batch = self.num_envs * self.rollout_steps
+        return self.seeds * -(-self.steps // batch) * batch
+
+    def settings(self) -> dict[str, object]:
+        """Ours. Everything else, the normalisers and the logging too, is left at its default."""
+        shared = ("seeds", "num_envs", "rollout_steps", "epochs", "minibatches", "steps")
+        settings = {name: getattr(self, name) for name in shared}
+        settings |= {"hidden_sizes": f"{self.width},{self.width}", "preset": "none"}
+        if self.algo == "trpo":
+            settings |= {"cg_steps": CG_STEPS, "fisher_fraction": 1.0}
+        return settings
+
+    def flops_per_step(self, inputs: int, actions: int) -> float:
+        """In the matrix products that the algorithm cannot do without."""
+
+        def forward(outputs: int) -> int:
+            sizes = [inputs, self.width, self.width, outputs]
+            return sum(2 * a * b for a, b in itertools.pairwise(sizes))
+
+        def gradient(outputs: int) -> int:  # the first layer passes nothing back
+            return 3 * forward(outputs) - 2 * inputs * self.width
+
+        critic = forward(1) + self.epochs * gradient(1)
+        if self.algo != "trpo":
+            return critic + forward(actions) + self.epochs * gradient(actions)
+        fisher = 2 * (gradient(actions) - forward(actions))
+        return critic + 2 * forward(actions) + gradient(actions) + (CG_STEPS + 1) * fisher
+
+
+_ONE = ("python", "rejax", "cli")
+_SWEEP = (*_ONE, "rejax-pmap")
+_ONE_SMALL = Workload("one-small", "CartPole-v1", 1, 4, 128, 4, 4, 500_000, (*_ONE, "python-warm"))
+_SWEEP_SMALL = replace(_ONE_SMALL, name="sweep-small", seeds=32, contenders=(*_SWEEP, "penalty"))
+_ONE_WIDE = Workload("one-wide", "Breakout-MinAtar", 1, 64, 128, 4, 8, 2_000_000, _ONE)
+_SWEEP_WIDE = replace(_ONE_WIDE, name="sweep-wide", seeds=8, steps=500_000, contenders=_SWEEP)
+_PAIR = ("python", "rejax")
+
+SUITES = {
+    "cpu": [
+        _ONE_SMALL,
+        replace(_ONE_SMALL, name="one-small-long", steps=4_000_000, contenders=_PAIR),
+        _SWEEP_SMALL,
+        Workload("paper-shape", "Pendulum-v1", 8, 1, 2048, 10, 32, 300_000, _SWEEP),
+        _ONE_WIDE,
+        _SWEEP_WIDE,
+        Workload(
+            "trpo", "CartPole-v1", 8, 4, 512, 5, 16, 200_000, ("python", "sb3", "cli"), algo="trpo"
+        ),
+    ],
+    # Other tasks and shapes, to show that the gain is not particular to the ones above.
+    "other": [
+        Workload("3-runs", "Acrobot-v1", 3, 16, 128, 4, 8, 400_000),
+        Workload("100-runs", "MountainCarContinuous-v0", 100, 8, 64, 4, 4, 16_000),
+        Workload("256-wide", "CartPole-v1", 4, 16, 128, 4, 8, 50_000, width=256),
+        Workload("1024-envs", "Pendulum-v1", 2, 1024, 32, 4, 16, 800_000),
+        Workload("asterix", "Asterix-MinAtar", 4, 32, 64, 2, 4, 100_000),
+    ],
+    # Shorter than on a CPU, so that three rounds should take under ten minutes.
+    "gpu": [
+        replace(_ONE_SMALL, steps=100_000, contenders=_PAIR),
+        replace(_ONE_WIDE, steps=1_000_000, contenders=_PAIR),
+        replace(_SWEEP_SMALL, seeds=2048, steps=50_000, contenders=_PAIR),
+        replace(_SWEEP_WIDE, seeds=256, steps=150_000, contenders=_PAIR),
+    ],
+    "quick": [replace(_ONE_SMALL, steps=5_000, contenders=("python", "cli"))],
+}

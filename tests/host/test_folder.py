@@ -1,0 +1,250 @@
+"""Run folders: loading, resuming, and refusing."""
+
+import errno
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import purejaxppo as pp
+from purejaxppo.algorithms.base import FirstOrder, ratio
+from purejaxppo.host import checkpoint, job, scheduler
+from purejaxppo.host.folder import Folder
+from tests.envs import Constant, Params, Sign
+from tests.helpers import BATCH, ROOT, assert_identical, assert_same_results, contents, run
+
+
+class Interruption(Exception):
+    pass
+
+
+@pytest.fixture
+def interrupted(monkeypatch):
+    """`run`, stopped by its callback after its first few updates."""
+
+    def stop(row):
+        raise Interruption
+
+    def run_a_little(*args, **settings):
+        with monkeypatch.context() as patch, pytest.raises(Interruption):
+            patch.setattr(scheduler, "CPU_CHUNK_SECONDS", 0)
+            patch.setattr(job, "_TICK_SECONDS", 0.001)
+            run(*args, callback=stop, **settings)
+        assert not pp.load(settings["out"]).summary.finished.all()
+
+    return run_a_little
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished")
+    return out, run(algo=["ppo-clip", "trpo"], clip=[0.2], seeds=2, keep_policies=2, out=out)
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return shutil.copytree(finished[0], tmp_path / "copy")
+
+
+def test_a_folder_loads_as_what_run_returned(finished):
+    out, results = finished
+    loaded = pp.load(out)
+    assert_same_results(loaded, results)
+    assert list(pd.read_csv(out / "summary.csv")) == list(results.summary)
+    assert_identical(loaded.policy(3), results.policy(3))
+    assert loaded.kept_steps(3) == [5 * BATCH, 10 * BATCH]
+    assert_identical(loaded.policy(3, step=10 * BATCH), results.policy(3))
+
+
+def test_a_folder_records_its_settings_versions_and_device(finished):
+    manifest = json.loads((finished[0] / "run.json").read_text())
+    assert manifest["format"] == 1
+    assert manifest["cells"][1]["settings"]["max_kl"] == 0.01
+    assert manifest["cells"][1]["env_params"]["gravity"] == 9.8
+    (launch,) = manifest["launches"]
+    assert launch["versions"]["jax"] and launch["device"] and launch["matmul_precision"]
+
+
+def test_a_resume_gives_the_unbroken_run_bit_for_bit(algo, interrupted, tmp_path):
+    settings = {"algo": algo, "updates": 300, "seeds": 2, "log_points": 70, "keep_policies": 3}
+    interrupted(out=tmp_path, **settings)
+    resumed, unbroken = pp.resume(tmp_path, progress=False), run(**settings)
+    assert_same_results(resumed, unbroken)
+    assert_identical(resumed.policy(1, step=100 * BATCH), unbroken.policy(1, step=100 * BATCH))
+
+
+def test_extending_the_budget_goes_on_with_the_new_schedule(folder):
+    before = pp.load(folder).curves
+    results = pp.resume(folder, steps=20 * BATCH, progress=False)
+    assert results.summary.steps.tolist() == [20 * BATCH] * 4
+    assert results.curves[results.curves.step <= 10 * BATCH].reset_index(drop=True).equals(before)
+    own = results.curves[results.curves.run == 0]
+    assert own.step.tolist() == [BATCH * update for update in range(1, 21)]
+    np.testing.assert_allclose(own.step_size[10:], 1e-3 * np.arange(10, 0, -1) / 20, rtol=1e-5)
+    assert_same_results(pp.resume(folder, progress=False), results)
+
+
+def test_without_decay_an_extended_run_is_the_longer_run(tmp_path):
+    run(anneal_lr=False, out=tmp_path)
+    extended = pp.resume(tmp_path, steps=20 * BATCH, progress=False)
+    assert_same_results(extended, run(anneal_lr=False, updates=20))
+
+
+def test_a_resume_mends_stale_tables_and_clears_a_half_written_checkpoint(folder, finished):
+    (folder / "curves.csv").write_text("run,step,episode_return\n")
+    (folder / "checkpoints" / "partial" / "arrays").mkdir(parents=True)
+    pp.resume(folder, progress=False)
+    assert_same_results(pp.load(folder), finished[1])
+    assert [path.name for path in (folder / "checkpoints").iterdir()] == ["2"]
+
+
+def test_tables_and_policies_can_be_read_while_the_job_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "_TICK_SECONDS", 0.01)
+    seen = []
+
+    def look(row):
+        results = pp.load(tmp_path)
+        if results.summary.steps[0]:
+            seen.append((results.summary.finished[0], results.policy(0).act(np.zeros(4))))
+            raise Interruption
+
+    with pytest.raises(Interruption):
+        run(updates=10**7, log_points=10**4, out=tmp_path, checkpoint_seconds=0, callback=look)
+    assert not seen[0][0] and seen[0][1] in (0, 1)
+
+
+def truncate_checkpoint(folder):
+    largest = max(contents(folder / "checkpoints").items(), key=lambda item: len(item[1]))
+    largest[0].write_bytes(largest[1][: len(largest[1]) // 2])
+
+
+def flip_a_bit(folder):
+    path, data = max(contents(folder / "checkpoints").items(), key=lambda item: len(item[1]))
+    middle = len(data) // 2
+    path.write_bytes(data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :])
+
+
+def edit_manifest(old, new):
+    def edit(folder):
+        (folder / "run.json").write_text((folder / "run.json").read_text().replace(old, new))
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("damage", "settings", "message"),
+    [
+        (truncate_checkpoint, {}, "checkpoint .* is damaged"),
+        (flip_a_bit, {}, "checkpoint .* is damaged"),
+        (lambda f: (f / "checkpoints/1/index.json").write_text("{"), {}, "is damaged"),
+        (lambda f: shutil.rmtree(f / "checkpoints"), {}, "results but no checkpoint"),
+        (lambda f: (f / "run.json").unlink(), {}, "not a run folder"),
+        (edit_manifest('"format": 1', '"format": 99'), {}, "format 99.*upgrade"),
+        (edit_manifest('"cells"', "cells"), {}, "run.json is damaged"),
+        (edit_manifest('"num_envs": 4', '"num_envs": 8'), {}, "does not fit"),
+        (None, {"steps": 1}, "steps can only grow"),
+        (None, {"gamma": 0.5}, "cannot change gamma"),
+        (None, {"stesp": 1}, "the nearest is 'steps'"),
+        (None, {"env": "Acrobot-v1"}, "cannot change env"),
+        (None, {"algo": "pg"}, "cannot change algo"),
+        (None, {"env_params": {"gravity": 1}}, "cannot change env_params"),
+    ],
+)
+def test_a_refused_resume_changes_nothing(folder, damage, settings, message):
+    if damage:
+        damage(folder)
+    before = contents(folder)
+    with pytest.raises(pp.InputError, match=message) as refusal:
+        pp.resume(folder, **settings)
+    assert "\n" not in str(refusal.value) and contents(folder) == before
+
+
+def test_results_are_never_overwritten(folder):
+    before = contents(folder)
+    with pytest.raises(pp.InputError, match="already holds results"):
+        run(out=folder)
+    with pytest.raises(pp.InputError, match="a file is in the way"):
+        run(out=folder / "run.json" / "below")
+    with Folder(folder).locked(), pytest.raises(pp.InputError, match="Another process is writing"):
+        pp.resume(folder)
+    assert contents(folder) == before
+
+
+def test_a_new_folder_that_another_process_has_claimed_is_refused(tmp_path):
+    with Folder(tmp_path).locked(), pytest.raises(pp.InputError, match="Another process"):
+        run(out=tmp_path)
+    assert not (tmp_path / "run.json").exists()
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint(folder, monkeypatch):
+    def full(path):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = contents(folder / "checkpoints")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space left.*resume"):
+        patch.setattr(checkpoint, "flush_to_disk", full)
+        pp.resume(folder, steps=20 * BATCH, progress=False)
+    assert contents(folder / "checkpoints") == before
+    assert pp.resume(folder, progress=False).summary.steps[0] == 20 * BATCH
+
+
+class Weighted(FirstOrder):
+    weight: float = 1.0
+
+    def objective(self, new, batch, state):
+        return self.weight * (ratio(new, batch) * batch.advantages).mean()
+
+
+def test_own_objects_are_asked_for_again_and_checked(interrupted, tmp_path):
+    env, other = Sign(), Sign()
+    env.size, other.size = 3, 4
+    settings = {"env": env, "algo": Weighted(weight=2.0), "updates": 300}
+    interrupted(out=tmp_path, **settings)
+    assert pp.load(tmp_path).policy(0).act([0.5]) in (0, 1)
+    for given, message in [
+        ({}, "your own env, Sign; pass it again as env="),
+        ({"env": env}, "your own algo, Weighted; pass it again as algo="),
+        ({"env": Constant()}, "name='Constant' where it had 'Sign'"),
+        ({"env": other}, "env.size=4 where it had 3"),
+        ({"env": env, "algo": Weighted(weight=3.0)}, "weight=3.0 where it had 2.0"),
+    ]:
+        with pytest.raises(pp.InputError, match=message):
+            pp.resume(tmp_path, **given)
+    resumed = pp.resume(tmp_path, env=env, algo=Weighted(weight=2.0), progress=False)
+    assert_same_results(resumed, run(**settings))
+
+
+def test_built_in_objects_and_parameters_need_not_be_passed_again(tmp_path):
+    run(Constant(), pp.PPOClip(clip=0.1), env_params=Params(reward=3.0), out=tmp_path)
+    results = pp.resume(tmp_path, env=Constant(), steps=20 * BATCH, progress=False)
+    assert results.summary.final_return[0] == 15
+
+
+def test_a_label_stays_text_in_a_spreadsheet(tmp_path):
+    class Formula(Constant):
+        name = "=1+1"
+
+    run(Formula(), out=tmp_path)
+    assert "'=1+1" in (tmp_path / "summary.csv").read_text()
+    assert pp.load(tmp_path).summary.env[0] == "=1+1"
+
+
+@pytest.mark.parametrize(
+    "stored", sorted((ROOT / "tests/fixtures").glob("format*")), ids=lambda p: p.name
+)
+def test_what_a_release_stored_still_opens_and_resumes(stored, tmp_path):
+    expected = json.loads((stored / "expected.json").read_text())
+    folder = shutil.copytree(stored / "folder", tmp_path / "folder")
+    results = pp.load(folder)
+    np.testing.assert_allclose(results.summary.final_return, expected["final_return"])
+    assert len(results.curves) == expected["rows"]
+    for policy in (pp.load_policy(stored / "policy.safetensors"), results.policy(expected["run"])):
+        np.testing.assert_allclose(policy.act(expected["obs"]), expected["actions"], rtol=1e-4)
+        np.testing.assert_allclose(policy.value(expected["obs"]), expected["values"], rtol=1e-4)
+    assert results.policy(0, step=results.kept_steps(0)[0]).act(np.zeros(4)) in (0, 1)
+    resumed = pp.resume(folder, steps=2 * expected["steps"], progress=False)
+    assert (resumed.summary.status == "ok").all() and len(resumed.curves) == 2 * expected["rows"]
+    old = resumed.curves[resumed.curves.step <= expected["steps"]].reset_index(drop=True)
+    assert old[list(results.curves)].equals(results.curves)

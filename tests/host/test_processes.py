@@ -1,0 +1,162 @@
+"""What takes real processes: kills, signals, several devices and several hosts."""
+
+import os
+import signal
+import socket
+import time
+
+import numpy as np
+import pytest
+
+import purejaxppo as pp
+from tests.helpers import BATCH, assert_identical, assert_same_results, contents, popen, python, run
+
+SWEEP = {"seeds": 2, "updates": 12_000, "log_points": 77}
+TRAIN = f"""
+import sys
+from tests.helpers import run
+run(out=sys.argv[1], checkpoint_seconds=float(sys.argv[2]), callback=print, **{SWEEP})
+"""
+RESUME = "import sys, purejaxppo as pp; pp.resume(sys.argv[1], checkpoint_seconds=0)"
+
+
+@pytest.fixture(scope="module")
+def unbroken():
+    return run(**SWEEP)
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def test_kill_9_in_the_middle_of_writes_loses_and_doubles_nothing(tmp_path, unbroken):
+    checkpoints = tmp_path / "checkpoints"
+    moments = [
+        (TRAIN, lambda: (tmp_path / "run.json").exists()),
+        (RESUME, lambda: (tmp_path / "curves.csv").exists() and (checkpoints / "partial").exists()),
+        (RESUME, lambda: not (checkpoints / "partial").exists()),
+    ]
+    for code, moment in moments:
+        process = popen(code, tmp_path, 0)
+        wait_for(moment, process)
+        process.kill()
+        process.communicate()
+    assert not pp.load(tmp_path).summary.finished.all()
+    pp.resume(tmp_path, progress=False)
+    assert_same_results(pp.load(tmp_path), unbroken)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_exits(tmp_path, unbroken, number):
+    process = popen(TRAIN, tmp_path, 1000, PYTHONUNBUFFERED="1")
+    assert process.stdout.readline()
+    process.send_signal(number)
+    process.communicate(timeout=100)
+    assert process.returncode in (128 + number, -number)
+    summary = pp.load(tmp_path).summary
+    assert summary.steps.any() and not summary.finished.all()
+    assert_same_results(pp.resume(tmp_path, progress=False), unbroken)
+
+
+def test_a_write_that_the_system_refuses_is_one_sentence(tmp_path):
+    run(seeds=2, out=tmp_path)
+    before = contents(tmp_path / "checkpoints")
+    code = """if True:
+        import resource, sys
+        from purejaxppo.host.cli import main
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        sys.exit(main(["resume", sys.argv[1], "--steps", "2000", "--no-progress"]))"""
+    process = popen(code, tmp_path)
+    _, err = process.communicate(timeout=200)
+    assert process.returncode == 1 and "Traceback" not in err
+    assert "File too large" in err.splitlines()[-1]
+    assert contents(tmp_path / "checkpoints") == before
+
+
+def test_ten_runs_on_four_devices_and_a_resume_on_one(tmp_path):
+    code = """if True:
+        import sys, jax
+        from purejaxppo.host import job
+        from tests.helpers import run
+        build = job.build
+        def watched(*args):
+            program = build(*args)
+            print(len(jax.tree.leaves(program.advance.output_shardings)[0].device_set))
+            return program
+        job.build = watched
+        run(seeds=10, updates=2, anneal_lr=False, evaluations=1, out=sys.argv[1])"""
+    assert python(code, tmp_path, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu").strip() == "4"
+    assert pp.load(tmp_path).summary.seed.tolist() == list(range(10))
+    resumed = pp.resume(tmp_path, steps=4 * BATCH, progress=False)
+    expected = run(seeds=10, updates=4, anneal_lr=False)
+    np.testing.assert_allclose(resumed.curves[list(expected.curves)], expected.curves, 1e-2, 1e-5)
+
+
+def on_two_hosts(body, *args):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    code = f"""if True:
+        import sys, jax
+        jax.distributed.initialize(
+            "{address}", 2, int(sys.argv[1]), coordinator_bind_address="{address}"
+        )
+        import purejaxppo as pp
+        from tests.helpers import run
+        {body}"""
+    hosts = [
+        popen(code, host, *args, JAX_PLATFORMS="cpu", GLOO_SOCKET_IFNAME="lo") for host in range(2)
+    ]
+    return [(*host.communicate(timeout=300), host.returncode) for host in hosts]
+
+
+def test_two_hosts_make_one_set_of_results_and_resume_it(tmp_path):
+    settings = {"seeds": 3, "anneal_lr": False, "keep_policies": 2}
+    body = f"""run(out=sys.argv[2], checkpoint_seconds=0, **{settings})
+        results = pp.resume(sys.argv[2], steps={20 * BATCH})
+        print(results.summary.final_return.tolist())
+        try:
+            run(out=sys.argv[2])
+        except pp.InputError as error:
+            print(error)"""
+    expected = run(updates=20, **settings | {"keep_policies": 4})
+    for out, err, code in on_two_hosts(body, tmp_path):
+        assert code == 0, err
+        assert str(expected.summary.final_return.tolist()) in out and "already holds results" in out
+    stored = pp.load(tmp_path)
+    assert_same_results(stored, expected)
+    assert_identical(stored.policy(1, step=5 * BATCH), expected.policy(1, step=5 * BATCH))
+    assert stored.manifest["launches"][0]["hosts"] == 2
+
+
+def test_a_signal_to_one_host_stops_and_saves_both(tmp_path):
+    body = """import os, signal
+        from purejaxppo.host import scheduler
+        run_chunk = scheduler.run_chunk
+        def signalling(*args):
+            os.kill(os.getpid(), signal.SIGTERM)
+            return run_chunk(*args)
+        if sys.argv[1] == "1":
+            scheduler.run_chunk = signalling
+        run(seeds=2, updates=10**8, out=sys.argv[2])"""
+    assert [code for *_, code in on_two_hosts(body, tmp_path)] == [143, 143]
+    assert pp.load(tmp_path).summary.steps.all()
+
+
+def test_a_second_process_finds_the_programs_cached_and_a_user_s_cache_is_respected(tmp_path):
+    code = """if True:
+        import gymnax, jax
+        from tests.helpers import run
+        hits = []
+        jax.monitoring.register_event_listener(lambda event, **_: hits.append(event))
+        run()
+        print(sum(event.endswith("cache_hits") for event in hits))"""
+    ours, theirs = str(tmp_path / "ours"), str(tmp_path / "theirs")
+    own = {"JAX_COMPILATION_CACHE_DIR": theirs, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    python(code, XDG_CACHE_HOME=ours, **own)
+    assert os.listdir(theirs) and not os.path.exists(f"{ours}/purejaxppo")
+    assert [int(python(code, XDG_CACHE_HOME=ours)) for _ in range(2)] == [0, 2]

@@ -1,0 +1,52 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from purejaxppo.episodes import Episodes, final_return
+from purejaxppo.normalize import Moments, running_sums, standardize_advantages
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-8, 0), (1e8, 0), (1, 1e4)])
+def test_moments_match_numpy_at_any_scale(scale, offset):
+    samples = (np.random.default_rng(0).normal(size=(300, 2)) * scale + offset).astype(np.float32)
+    moments = Moments.near(jnp.asarray(samples[0]))
+    for part in np.split(samples, [1, 40, 41]):
+        moments = moments.update(part)
+    exact = samples.astype(float)
+    expected = (exact - exact.mean(0)) / exact.std(0)
+    np.testing.assert_allclose(moments.standardize(samples), expected, atol=2e-3)
+
+
+def test_a_constant_feature_standardizes_to_zero():
+    samples = jnp.full((512, 1), 0.1)
+    assert not Moments.near(samples[0]).update(samples).standardize(samples).any()
+
+
+@pytest.mark.parametrize(("gamma", "sums"), [(0.9, [1, 1.9, 2.71]), (0.99, [1, 1.99, 2.9701])])
+def test_the_running_return_is_discounted_and_restarts(gamma, sums):
+    carried, found = running_sums(jnp.zeros(()), jnp.ones(5), gamma, jnp.arange(5) == 2)
+    np.testing.assert_allclose(found, sums + sums[:2], rtol=1e-6)
+    assert carried == pytest.approx(sums[1])
+
+
+def test_standardized_advantages():
+    np.testing.assert_allclose(standardize_advantages(jnp.array([1.0, 3.0])), [-1, 1])
+    assert not standardize_advantages(jnp.full(77, 0.1)).any()
+    assert not standardize_advantages(jnp.array([3.0])).any()
+
+
+def recorded(per_update):
+    """Update u ends per_update[u - 1] one-step episodes, each of return u."""
+    episodes = Episodes.none_yet(1)
+    for update, count in enumerate(per_update, 1):
+        ended = (np.arange(60) < count)[:, None]
+        episodes, _, _ = episodes.record(ended * np.float32(update), ended, 0.9, jnp.int32(update))
+    return final_return(episodes, np.int32(len(per_update)))
+
+
+def test_final_return_is_of_the_last_100_episodes_within_the_last_tenth():
+    assert recorded([50] * 30) == pytest.approx(29.5)
+    assert recorded([1] * 30) == pytest.approx(29)
+    assert recorded([1] * 27 + [3, 0, 1]) == pytest.approx(28.5)
+    assert recorded([1] * 8 + [0] * 2) == 8
+    assert np.isnan(recorded([0] * 3))
