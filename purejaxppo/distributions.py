@@ -12,7 +12,24 @@ from jax import Array
 _ILLEGAL_LOGIT = -1e30
 
 
-class Categorical(struct.PyTreeNode):
+class Distribution(struct.PyTreeNode):
+    def sample(self, noise: Array) -> Array:
+        raise NotImplementedError
+
+    def mode(self) -> Array:
+        raise NotImplementedError
+
+    def log_prob(self, action: Array) -> Array:
+        raise NotImplementedError
+
+    def entropy(self) -> Array:
+        raise NotImplementedError
+
+    def kl(self, other: Self) -> Array:
+        raise NotImplementedError
+
+
+class Categorical(Distribution):
     """pi(a) = softmax(logits)[a], over the last axis."""
 
     logits: Array
@@ -52,7 +69,7 @@ class Categorical(struct.PyTreeNode):
         return (jnp.exp(log_p) * (log_p - other.log_probs)).sum(-1)
 
 
-class Gaussian(struct.PyTreeNode):
+class Gaussian(Distribution):
     """pi(a) = N(a; mean, diag(exp(log_std))^2), over the last axis."""
 
     mean: Array
@@ -83,6 +100,3 @@ class Gaussian(struct.PyTreeNode):
         log_ratio = self.log_std - other.log_std
         z = (self.mean - other.mean) * jnp.exp(-other.log_std)
         return (0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio).sum(-1)
-
-
-Distribution = Categorical | Gaussian

@@ -118,9 +118,13 @@ def _scalar(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
-@functools.cache
 def settings_of(owner: type) -> dict[str, Setting]:
     """The settings that the dataclass `owner` declares, by name."""
+    return _settings_of(owner)
+
+
+@functools.cache
+def _settings_of(owner: Any) -> dict[str, Setting]:
     hints = typing.get_type_hints(owner)
     declared = {}
     for field in dataclasses.fields(owner):

@@ -1,4 +1,4 @@
-"""The one training loop: rollout, advantages, update. Pure, so it composes with `jit` and `vmap`."""
+"""The one training loop: rollout, advantages, update. Pure, so it works under `jit` and `vmap`."""
 
 import functools
 from typing import Any

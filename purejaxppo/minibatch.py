@@ -59,7 +59,7 @@ def descend(
     Each gradient is clipped by its own norm. A learner whose loss says stop takes no more steps.
     """
 
-    def step(loss: Loss, learner: Learner, stopped: Array, minibatch: Batch) -> tuple:
+    def step(loss: Loss, minibatch: Batch, learner: Learner, stopped: Array) -> tuple:
         gradient, stop = jax.grad(loss, has_aux=True)(learner.params, minibatch)
         # As one vector, the optimiser is a few kernels and not a few for each layer.
         gradient, unflatten = ravel_pytree(gradient)
@@ -74,7 +74,7 @@ def descend(
 
     def step_all(carry: dict[str, tuple], rows: Array) -> tuple[dict[str, tuple], None]:
         minibatch = batch.take(rows)
-        return {name: step(loss, *carry[name], minibatch) for name, loss in losses.items()}, None
+        return {name: step(loss, minibatch, *carry[name]) for name, loss in losses.items()}, None
 
     start = {name: (learner, jnp.bool(False)) for name, learner in learners.items()}
     return {name: learner for name, (learner, _) in jax.lax.scan(step_all, start, order)[0].items()}

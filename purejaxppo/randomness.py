@@ -25,8 +25,8 @@ def open_unit_interval(bits: Array) -> Array:
 def permutations(secrets: Array, size: int) -> Array:
     """One permutation of range(size) for each row of `secrets`, which is [n, ROUNDS] random uint32.
 
-    It is a Feistel network, which needs no sort. A number is written as two digits; each round shifts one of them by a
-    keyed hash of the other, which can be undone, so no two numbers ever meet.
+    It is a Feistel network, which needs no sort. A number is written as two digits; each round
+    shifts one by a keyed hash of the other, which can be undone, so no two numbers ever meet.
     """
     base = next(d for d in range(math.isqrt(size), 0, -1) if size % d == 0)
     bases = (size // base, base)

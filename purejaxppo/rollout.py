@@ -55,7 +55,7 @@ def rollout(
             sums = jax.tree.map(jnp.add, sums, moments.sums(agent.observations.features(envs.obs)))
         inputs = agent.inputs(envs.obs, envs.memory)
         policy, actor_memory = agent.run_actor(agent.actor, inputs)
-        # Values are computed afterwards in one batch, so a critic without memory costs nothing here.
+        # Values are computed afterwards in one batch, so a critic without memory is free here.
         memory = {"actor": actor_memory, "critic": agent.run_critic(agent.critic, inputs)[1]}
         actions = policy.sample(noise)
         result = task.step(keys, envs.state, agent.actions.to_env(actions), env_params)

@@ -43,9 +43,12 @@ def conjugate_gradient(product: LinearMap, target: Array, steps: int) -> Array:
     return jax.lax.fori_loop(0, steps, improve, (jnp.zeros_like(target), target, target))[0]
 
 
-def kkt_step(direction: Array, product: LinearMap, max_kl: ArrayLike) -> Array:
-    """s = sqrt(2 delta / x'Fx) x. For x = F^-1 g it maximises g's subject to s'Fs / 2 <= delta."""
-    return jnp.sqrt(_divide(2 * max_kl, direction @ product(direction))) * direction
+def kkt_step(direction: Array, gradient: Array, max_kl: ArrayLike) -> Array:
+    """s = sqrt(2 delta / g'x) x, for x = F^-1 g. It maximises g's subject to s'Fs / 2 <= delta.
+
+    g'x is x'Fx, even when conjugate gradient stops early, and it needs no further Fisher product.
+    """
+    return jnp.sqrt(_divide(2 * max_kl, gradient @ direction)) * direction
 
 
 class Search(NamedTuple):
@@ -63,7 +66,7 @@ def line_search(
     shrink: ArrayLike,
     max_tries: int,
 ) -> Search:
-    """The first of params + shrink^j step whose `measure`, (gain, KL), has gain > 0 and KL <= delta.
+    """The first params + shrink^j step whose `measure`, (gain, KL), has gain > 0, KL <= delta.
 
     If there is none, `params` comes back untouched.
     """

@@ -9,6 +9,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="purejaxppo-tests-")
     os.environ["XDG_CACHE_HOME"] = _cache.name
 os.environ.setdefault("MPLCONFIGDIR", os.path.join(os.environ["XDG_CACHE_HOME"], "matplotlib"))
+# Compiling is most of these tests' time. `pp.run` sets its own level, so it is tested as it ships.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 
 
 @pytest.fixture(params=["ppo-clip", "ppo-penalty", "trpo", "pg"])

@@ -88,7 +88,7 @@ class Target(Sign):
 
 
 class Masked(Sign):
-    """Three of 1,000 actions are legal, and 500 is the best. An illegal one makes the reward NaN."""
+    """Three of 1,000 actions are legal, and 500 is best. An illegal one makes the reward NaN."""
 
     def get_obs(self, state, params=None, key=None):
         legal = jnp.zeros(1000, bool).at[jnp.array([7, 500, 999])].set(True)
@@ -107,7 +107,7 @@ class AwkwardState(State):
 
 
 class Awkward(Sign):
-    """Its own `step`, a key in its state, and an x that is an integer at reset and a float after."""
+    """Its own `step`, a key in its state, and an x that is an int at reset and a float after."""
 
     def reset(self, key, params):
         return jnp.zeros(1, jnp.int32), AwkwardState(time=0, x=0, key=key)

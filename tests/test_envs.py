@@ -98,6 +98,20 @@ class Growing(Sign):
         return jnp.zeros(2), state, 0.0, False, {}
 
 
+class HalfScaled(GymnaxWrapper):
+    def step(self, *args):
+        obs, *rest = self._env.step(*args)
+        return 100 * obs, *rest
+
+
+class Undeclared(Sign):
+    def get_obs(self, state, params=None, key=None):
+        return state.time
+
+    def observation_space(self, params):
+        raise NotImplementedError
+
+
 class HalfWrapped(GymnaxWrapper):
     def step(self, *args):
         obs, *rest = self._env.step(*args)
@@ -110,6 +124,8 @@ class HalfWrapped(GymnaxWrapper):
         (DictActions(), "unsupported action space Dict.*use a Discrete space or a Box"),
         (Growing(), "step and reset must give the same shapes"),
         (HalfWrapped(Sign()), "final_observation.* is not shaped as the observation"),
+        (HalfScaled(Sign()), "final_observation.* differs from the observation"),
+        (Undeclared(), "needs an observation_space"),
         (LegacyStepAPIWrapper(Sign()), "must return .*terminated, truncated"),
         (Sign, r"not a class: pass Sign\(\)"),
         (3, "gymnax's interface"),
@@ -126,7 +142,7 @@ def test_gymnax_s_plotting_is_imported_only_when_it_renders():
         setup = pp.make_setup("Pong-misc")
         assert not {"seaborn", "matplotlib.pyplot"} & set(sys.modules)
         env, params = setup.task.env, setup.task.default_params
-        figure, _ = env.render(env.reset(jax.random.key(0))[1], params)
+        image = env.render(env.reset(jax.random.key(0))[1], params)
         import matplotlib.pyplot as plt
-        assert plt.gcf() is figure"""
+        assert plt.gcf() is image.figure"""
     python(code, MPLBACKEND="agg")

@@ -81,7 +81,7 @@ def test_an_off_centre_optimum_is_found_in_any_units(algo, units):
     obs = np.array([[-0.5], [0.5], [1e9]]) * units.get("obs_scale", 1) + units.get("obs_offset", 0)
     actions = agent.act(obs) / units.get("action_scale", 1)
     np.testing.assert_allclose(actions[:2], [[7.5, -2.6], [8.5, -2.6]], atol=0.25)
-    assert ([0, -3] <= np.asarray(actions)).all() and (np.asarray(actions) <= [10, -1]).all()
+    assert (np.asarray(actions) >= [0, -3]).all() and (np.asarray(actions) <= [10, -1]).all()
 
 
 def test_masked_actions_are_never_taken(algo):
@@ -203,6 +203,7 @@ def test_acting_changes_no_statistic():
     assert_identical(state.agent, before)
 
 
+@pytest.mark.slow
 def test_x64_mode_works():
     code = """if True:
         from tests.helpers import run

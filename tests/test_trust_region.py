@@ -47,13 +47,19 @@ def test_the_kkt_step_is_the_constrained_optimum():
     matrix, gradient = positive_definite(4).astype(float), np.array([1.0, -2, 0.5, 3])
     inside = {"type": "ineq", "fun": lambda s: 0.01 - s @ matrix @ s / 2}
     best = optimize.minimize(lambda s: -gradient @ s, np.zeros(4), constraints=inside, tol=1e-12).x
-    step = kkt_step(jnp.asarray(np.linalg.solve(matrix, gradient)), lambda v: matrix @ v, 0.01)
+    step = kkt_step(jnp.asarray(np.linalg.solve(matrix, gradient)), gradient, 0.01)
     np.testing.assert_allclose(step, best, atol=1e-5)
+
+
+def test_the_step_meets_the_bound_when_conjugate_gradient_stops_early():
+    matrix, gradient = positive_definite(30), jnp.arange(30.0)
+    step = kkt_step(conjugate_gradient(lambda v: matrix @ v, gradient, 3), gradient, 0.01)
+    assert step @ matrix @ step / 2 == pytest.approx(0.01, rel=1e-4)
 
 
 def test_a_zero_gradient_gives_a_zero_step():
     direction = conjugate_gradient(lambda v: v, jnp.zeros(3), 10)
-    np.testing.assert_array_equal(kkt_step(direction, lambda v: v, 0.01), 0)
+    np.testing.assert_array_equal(kkt_step(direction, jnp.zeros(3), 0.01), 0)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Turns the measurements into a table and a chart. A ratio is taken within a round, then the median."""
+"""Turns the measurements into a table and a chart. Each ratio is taken within one round."""
 
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def write_report(rows: pd.DataFrame, path: Path) -> str:
         peer = rounds[peer_name]
         for name in sorted(rounds, key=list(NAMES).index):
             runs = rounds[name]
-            # sb3-contrib runs one seed a core and not all of them, so its process is not comparable.
+            # sb3-contrib runs only one seed a core, so its process time is not comparable.
             whole = "sb3" not in (name, peer_name)
             lines.append(
                 [
@@ -58,7 +58,8 @@ def write_report(rows: pd.DataFrame, path: Path) -> str:
                 ]
             )
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    text = f"{rows.machine.iloc[0]}. Median (and range) of {rows['round'].nunique()} rounds.\n\n{table}\n"
+    count = rows["round"].nunique()
+    text = f"{rows.machine.iloc[0]}. Median (and range) of {count} rounds.\n\n{table}\n"
     path.with_suffix(".md").write_text(text, "utf-8")
     _chart(rows, path.with_suffix(".png"))
     return text

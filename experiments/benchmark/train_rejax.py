@@ -48,7 +48,9 @@ def main(work: dict[str, Any], by_hand: bool) -> None:
     began = time.perf_counter()
     trained = jax.block_until_ready(compiled(keys))
     print(json.dumps({"train_seconds": time.perf_counter() - began}))
-    by_seed = jax.tree.map(lambda x: x.reshape(-1, *x.shape[keys.ndim - 1 :]), jax.device_get(trained))
+    by_seed = jax.tree.map(
+        lambda x: x.reshape(-1, *x.shape[keys.ndim - 1 :]), jax.device_get(trained)
+    )
     Path(work["policies"]).write_bytes(serialization.msgpack_serialize(by_seed))
 
 

@@ -38,4 +38,12 @@ if __name__ == "__main__":
     seeds = min(work["seeds"], len(os.sched_getaffinity(0)))
     with ProcessPoolExecutor(seeds) as pool:
         seconds, returns = zip(*pool.map(train, [work] * seeds, range(seeds)), strict=True)
-    print(json.dumps({"train_seconds": max(seconds), "returns": returns, "share_of_seeds": seeds / work["seeds"]}))
+    print(
+        json.dumps(
+            {
+                "train_seconds": max(seconds),
+                "returns": returns,
+                "share_of_seeds": seeds / work["seeds"],
+            }
+        )
+    )

@@ -49,7 +49,7 @@ class Workload:
         if self.algo != "trpo":
             return critic + forward(actions) + self.epochs * gradient(actions)
         fisher = 2 * (gradient(actions) - forward(actions))
-        return critic + 2 * forward(actions) + gradient(actions) + (CG_STEPS + 1) * fisher
+        return critic + 2 * forward(actions) + gradient(actions) + CG_STEPS * fisher
 
 
 _ONE = ("python", "rejax", "cli")

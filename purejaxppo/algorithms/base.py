@@ -1,12 +1,14 @@
 """The contract between the loop and an algorithm: how to learn from one batch."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+import dataclasses
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from flax import struct
 from jax import Array
 
 from purejaxppo.agent import Agent
 from purejaxppo.distributions import Distribution
+from purejaxppo.errors import InputError
 from purejaxppo.fields import settings_of
 from purejaxppo.minibatch import Batch, Learner, Loss, descend, start_optimizer
 from purejaxppo.networks import Params
@@ -33,19 +35,29 @@ class Problem(NamedTuple):
         return self.batch if whole else self.batch.take(self.order.ravel()[:size])
 
 
-class Algorithm(LoopSettings, struct.PyTreeNode):
+@dataclass_transform(frozen_default=True)
+class Algorithm(LoopSettings):
     """Settings as a pytree, and an update rule. The loop does the rollout and the advantages."""
 
     name: ClassVar[str]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        struct.dataclass(cls)  # a frozen dataclass and a pytree
         cls.name = vars(cls).get("name", cls.__name__)  # a variant is not mistaken for its parent
+        cls.replace = Algorithm.replace  # type: ignore[method-assign]
 
-    def __new__(cls, *_: Any, **named: Any) -> Self:
+    def __new__(cls, *unnamed: Any, **named: Any) -> Self:
+        if unnamed:
+            raise InputError(f"{cls.__name__} takes its settings by name, as in gamma=0.99.")
         self = super().__new__(cls)
-        object.__setattr__(self, "_named", tuple(named))
+        vars(self)["_named"] = tuple(named)
         return self
+
+    def replace(self, **changes: Any) -> Self:
+        changed = dataclasses.replace(self, **changes)
+        vars(changed)["_named"] = tuple(self.chosen_settings() | changes)
+        return changed
 
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in settings_of(type(self))}

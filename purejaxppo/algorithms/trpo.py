@@ -36,7 +36,7 @@ class TRPO(TRPOSettings, Algorithm):
 
         sample = problem.sample(math.ceil(self.fisher_fraction * self.batch_size))
         fisher = fisher_product(lambda params: policy(params, sample), params, self.cg_damping)
-        step = kkt_step(conjugate_gradient(fisher, gradient, self.cg_steps), fisher, self.max_kl)
+        step = kkt_step(conjugate_gradient(fisher, gradient, self.cg_steps), gradient, self.max_kl)
 
         def gain_and_kl(params: Array) -> tuple[Array, Array]:
             after, kl = objective_and_kl(params)

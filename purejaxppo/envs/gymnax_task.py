@@ -67,7 +67,7 @@ class GymnaxTask:
         # Traced once per shape, however often they are used.
         self._reset_one = jax.jit(self._raw_reset, inline=True)
         self._step_one = jax.jit(self._raw_step, inline=True)
-        self._layouts: dict[Any, Any] = {}
+        self._layouts = _layouts_of(self._traits)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, GymnaxTask) and other._traits == self._traits
@@ -86,7 +86,7 @@ class GymnaxTask:
         return {
             name: value.__name__ if isinstance(value, type) else value
             for name, value in sorted(self._traits, key=lambda trait: trait[0])
-            if isinstance(value, type | int | float)
+            if isinstance(value, type | int | float | str)
         }
 
     def spaces(self, params: Any) -> tuple[Observations, Actions]:
@@ -102,7 +102,13 @@ class GymnaxTask:
             )
         # The declared space is believed only for indices: elsewhere it is often not what comes out.
         indices = [name for name, x in shapes.items() if x.shape == () and x.dtype.kind in "iu"]
-        sizes = _discrete_sizes(self.env.observation_space(params)) if indices else {}
+        try:
+            sizes = _discrete_sizes(self.env.observation_space(params)) if indices else {}
+        except (AttributeError, NotImplementedError):
+            raise InputError(
+                f"{self.name} observes an integer, so it needs an observation_space to say whether "
+                "that is a category (Discrete) or a quantity (Box)."
+            ) from None
         parts = [Part(name, x.shape, sizes.get(name, 0)) for name, x in shapes.items()]
         return Observations(tuple(parts)), actions
 
@@ -149,8 +155,15 @@ class GymnaxTask:
             )
         if jnp.size(reward) != 1:
             raise InputError(f"{self.name} gives rewards of shape {jnp.shape(reward)}, not one.")
-        flags = (jnp.asarray(flag, bool).reshape(()) for flag in (terminated, truncated))
-        return Step(obs, state, jnp.asarray(reward, jnp.float32).reshape(()), *flags, final_obs)  # type: ignore[call-arg]
+        terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
+        return Step(
+            obs,
+            state,
+            jnp.asarray(reward, jnp.float32).reshape(()),
+            terminated,
+            truncated,
+            final_obs,
+        )
 
     def _layout(self, params: Any, actions: Actions | None = None) -> Any:
         """Shapes and dtypes of (obs, state) that hold what `reset` gives and what `step` gives."""
@@ -177,8 +190,27 @@ class GymnaxTask:
                 )
             widened = _like(layout, (step.obs, step.state))
             if widened == _like(layout, layout):
+                if not self._by_parts:
+                    self._check_final_observation(params, action, widened)
                 return widened
             layout = widened
+
+    def _check_final_observation(self, params: Any, action: Any, layout: Any) -> None:
+        """A wrapper that forgets it would make every time limit bootstrap from the wrong input."""
+
+        def first_step(key: Array, params: Any) -> Step:
+            _, state = _cast(self._reset_one(key, params), layout)
+            return self._step_one(key, state, jnp.zeros(action.shape, action.dtype), params)
+
+        step = jax.jit(first_step)(jax.random.key(0), params)
+        if isinstance(step.reward, jax.core.Tracer) or step.terminated or step.truncated:
+            return
+        for shown, final in zip(*map(jax.tree.leaves, (step.obs, step.final_obs)), strict=True):
+            if not np.allclose(shown, final, atol=0, equal_nan=True):
+                raise InputError(
+                    f"In {self.name}, info['final_observation'] differs from the observation "
+                    "within an episode; a wrapper that changes one must change the other."
+                )
 
     def _actions(self, params: Any) -> Actions:
         space = self.env.action_space(params)
@@ -198,6 +230,12 @@ class GymnaxTask:
             f"{self.name} has the unsupported action space {space}; "
             "use a Discrete space or a Box of floats."
         )
+
+
+@functools.lru_cache(maxsize=64)
+def _layouts_of(env_traits: frozenset) -> dict[Any, Any]:
+    """Shared by equal environments, so that they are traced and checked once."""
+    return {}
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What tells one environment object from another of its class."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ def traits(env: Any) -> dict[str, Any]:
         if value is None or isinstance(value, bool | int | float | str):
             found[name] = value
         elif hasattr(value, "__array__") and isinstance(getattr(value, "dtype", None), np.dtype):
-            found[name] = (value.shape, value.dtype.str, np.asarray(value).tobytes())
+            found[name] = f"{value.dtype}{value.shape} #{_digest(value)}"
         elif isinstance(value, dict):
             children = value
         elif isinstance(value, list | tuple):
@@ -30,6 +31,10 @@ def traits(env: Any) -> dict[str, Any]:
 
     visit("env", env, ())
     return found
+
+
+def _digest(array: Any) -> str:
+    return hashlib.sha256(np.asarray(array).tobytes()).hexdigest()[:16]
 
 
 class _Same:

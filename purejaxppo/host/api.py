@@ -1,9 +1,6 @@
 """`run` and `resume`: check everything, then train."""
 
-import functools
 import os
-import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -11,17 +8,18 @@ import jax
 
 from purejaxppo.errors import InputError, first_line, unknown
 from purejaxppo.fields import read_switch, settings_of
-from purejaxppo.host import checkpoint, hosts
+from purejaxppo.host import hosts
 from purejaxppo.host.configure import read_settings
 from purejaxppo.host.folder import Folder
 from purejaxppo.host.groups import make_groups
 from purejaxppo.host.job import Job
 from purejaxppo.host.ledger import Ledger
 from purejaxppo.host.live import Callback, check_tensorboard
-from purejaxppo.host.manifest import describe_launch, make_manifest, rebuild_cells
-from purejaxppo.host.policy import Policy, load_policy
+from purejaxppo.host.manifest import describe_launch, make_manifest
+from purejaxppo.host.policy import Policy
+from purejaxppo.host.reopen import reopen
 from purejaxppo.host.sweep import expand
-from purejaxppo.settings import JobSettings, RecordSettings, RunSettings
+from purejaxppo.settings import JobSettings, RecordSettings
 
 if TYPE_CHECKING:
     from purejaxppo.host.results import Results
@@ -50,10 +48,10 @@ def run(
         check_tensorboard(out is not None)
     folder = None if out is None else Folder(out)
     others = ["out", "callback", "dry_run", *settings_of(JobSettings), *settings_of(RecordSettings)]
-    cells = expand({"env": env, "algo": algo, **settings}, others)
-    leading = folder if hosts.is_leader() else None
-    hosts.together(lambda: leading and leading.check_unused())
-    manifest, starts = make_manifest(cells, record)
+    cells = hosts.together(lambda: expand({"env": env, "algo": algo, **settings}, others))
+    if folder is not None:
+        hosts.on_leader(folder.check_unused)
+    manifest, starts = hosts.together(lambda: make_manifest(cells, record))
     job = Job(manifest, Ledger(make_groups(cells, None)), folder, job_settings, callback)
     if read_switch("dry_run", dry_run):
         from purejaxppo.host.dry_run import print_plan
@@ -64,14 +62,15 @@ def run(
     with ExitStack() as held:
 
         def claim(folder: Folder) -> None:
-            held.enter_context(folder.locked())
-            folder.check_unused()  # again, now that nobody else can be making it
+            held.enter_context(folder.created())
             for position, start in enumerate(starts):
                 Policy.of(start).save(folder.start_policy(position))
 
-        _launch(job, lambda: leading and claim(leading))
-    configs = [cell.config for cell in cells]
-    own = {"env": list({c.task for c in configs}), "env_params": [c.own_params for c in configs]}
+        if folder is not None:
+            hosts.on_leader(claim, folder)
+        _launch(job)
+    params = [cell.config.own_params for cell in cells if cell.config.own_params is not None]
+    own = {"env": list({cell.config.task for cell in cells}), "env_params": params}
     return _results(job, folder, own)
 
 
@@ -99,53 +98,19 @@ def resume(
     place = Folder(folder)
     hosts.together(place.read_manifest)
     with ExitStack() as held:
-        hosts.together(lambda: hosts.is_leader() and held.enter_context(place.locked()))
+        hosts.on_leader(held.enter_context, place.locked())
         own = {"env": env, "algo": algo, "env_params": env_params}
-        manifest, ledger = hosts.together(lambda: _reopen(place, steps, own))
+        manifest, ledger = hosts.together(lambda: reopen(place, steps, own))
         job = Job(manifest, ledger, place, job_settings, callback)
-        _launch(job, lambda: None)
+        _launch(job)
     return _results(job, place, {"env": env, "env_params": env_params})
 
 
-def _reopen(folder: Folder, steps: Any, own: dict[str, Any]) -> tuple[dict[str, Any], Ledger]:
-    manifest = folder.read_manifest()
-    if steps is not None:
-        steps = settings_of(RunSettings)["steps"].read(steps)
-        budget = manifest["extended_steps"] or max(cell["steps"] for cell in manifest["cells"])
-        if steps < budget:
-            raise InputError(f"steps can only grow, and this sweep's budget is already {budget:,}.")
-        manifest["extended_steps"] = steps
-    if manifest["record"]["tensorboard"]:
-        check_tensorboard(True)
-    load_start = functools.cache(lambda position: load_policy(folder.start_policy(position)))
-    groups = make_groups(rebuild_cells(manifest, own, load_start), manifest["extended_steps"])
-    snapshot = checkpoint.read(folder.checkpoints)
-    if snapshot is None and _has_rows(folder):
-        raise InputError(f"{folder.shown} holds results but no checkpoint, so it cannot go on.")
-    for group in groups:
-        _ = group.shapes  # traced outside the `try`, which is for the checkpoint's faults alone
-    try:
-        return manifest, Ledger(groups, snapshot)
-    except ValueError as error:
-        raise InputError(
-            f"The checkpoint in {folder.shown} does not fit the environment and algorithm as they "
-            f"now are: {first_line(error)}."
-        ) from error
-
-
-def _launch(job: Job, claim_folder: Callable[[], object]) -> None:
-    def open_folder() -> None:
-        claim_folder()
-        job.manifest["launches"].append(describe_launch())
-        if job.written is not None:
-            job.written.write_manifest(job.manifest)
-
-    with job.progress_bar() as bar:
-        began = time.perf_counter()
-        programs = hosts.together(job.compile)
-        job.seconds["compile"] = time.perf_counter() - began
-        hosts.together(open_folder)
-        job.train(programs, bar)
+def _launch(job: Job) -> None:
+    job.manifest["launches"].append(describe_launch())
+    if job.folder is not None:
+        hosts.on_leader(job.folder.write_manifest, job.manifest)
+    job.run()
 
 
 def _results(job: Job, folder: Folder | None, own: dict[str, Any]) -> "Results":
@@ -179,8 +144,3 @@ def _take_job_settings(settings: dict[str, Any], callback: Any) -> JobSettings:
 def _stored_names(manifest: dict[str, Any]) -> set[str]:
     settings = (name for cell in manifest["cells"] for name in cell["settings"])
     return {"seeds", "first_seed", "preset", "init_from", *manifest["record"], *settings}
-
-
-def _has_rows(folder: Folder) -> bool:
-    curves = folder.path / "curves.csv"
-    return curves.is_file() and curves.read_bytes().count(b"\n") > 1

@@ -67,9 +67,9 @@ def run_chunk(
     score = program.score and (reached == evaluation).any() and program.score(setups, trained.state)
     carry, totals = jax.device_get((trained, totals))
 
-    lane, slot = np.nonzero(logged[:real])
-    update = stops[lane, slot]
-    values = _means(totals[lane, slot], group.shapes[1])
+    lane, stop = np.nonzero(logged[:real])
+    update = stops[lane, stop]
+    values = _means(totals[lane, stop], group.shapes[1])
     if program.score:
         scores = np.broadcast_to(np.asarray(score, np.float32), now.shape)
         values["eval_return"] = np.where(update == evaluation[lane], scores[lane], np.nan)

@@ -1,6 +1,5 @@
 """The command line. Each command imports what it needs, so a mistake is refused at once."""
 
-import itertools
 import os
 import shlex
 import sys
@@ -39,10 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def train(config: str | None = None, **given: Any) -> None:
     settings = with_flags(read_config(config), given) if config else given
     draw = read_switch("plot", settings.pop("plot", False))
-    if "out" not in settings:
-        stamp = time.strftime("runs/%Y%m%d-%H%M%S")
-        names = (f"{stamp}-{n}" if n else stamp for n in itertools.count())
-        settings["out"] = next(name for name in names if not Path(name).exists())
+    # With the process number, jobs started in the same second get folders of their own.
+    settings.setdefault("out", time.strftime(f"runs/%Y%m%d-%H%M%S-{os.getpid()}"))
 
     from purejaxppo.host.api import run
 

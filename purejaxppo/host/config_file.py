@@ -1,5 +1,6 @@
 """Reads a sweep from a TOML file, and lays the command line's flags over it."""
 
+import json
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,11 @@ def read_config(path: str) -> dict[str, Any]:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
-        settings = tomllib.loads(data.decode("utf-8-sig"))
+        settings = tomllib.loads(data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8.") from error
+        raise InputError(f"{path} is not Unicode text; save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         hint = (
             "; write a Windows path in single quotes"

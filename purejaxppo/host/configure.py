@@ -17,6 +17,7 @@ from purejaxppo.fields import Setting, settings_of
 from purejaxppo.host import env_params
 from purejaxppo.host.policy import load_policy
 from purejaxppo.host.presets import preset_settings
+from purejaxppo.host.storable import is_storable
 from purejaxppo.loop import Setup
 from purejaxppo.networks import MLP
 from purejaxppo.settings import MAX_BATCH, MAX_UPDATES, RunSettings
@@ -31,7 +32,7 @@ class Config:
     algo: Algorithm
     steps: int
     env_params: dict[str, Any]  # changes to the base parameters, by dotted name
-    own_params: Any = None  # the base, where it is not of the class of the task's defaults
+    own_params: Any = None  # the base, where it cannot be told as changes to the defaults
     init_from: Agent | None = None
     algo_given: dict[str, Any] = dataclasses.field(default_factory=dict)  # by an algorithm object
 
@@ -102,14 +103,19 @@ def configure(task: Task, algo: Any, given: dict[str, Any]) -> Config:
     kind = algorithm_class(algo)
     start = given.get("init_from")
     run = RunSettings(**read_settings(settings_of(RunSettings), {**given, "init_from": None}))
-    values = preset_settings(run.preset, task.id, kind.name)
+    values = preset_settings(run.preset, task.name, kind.name)
     if start is not None:
         start = start if isinstance(start, Agent) else load_policy(start)
         values |= _architecture(start)
     chosen = algo.chosen_settings() if isinstance(algo, Algorithm) else {}
     algorithm = kind(**read_settings(settings_of(kind), values | chosen | given))
     _check_batch(algorithm)
-    changes, own_params = _read_env_params(task, given.get("env_params"))
+    if kind not in ALGORITHMS.values():  # a resume must ask for what a folder cannot hold
+        own = {name: value for name, value in given.items() if name in settings_of(kind)}
+        chosen |= {
+            k: v for k, v in own.items() if not env_params.is_traced(v) and not is_storable(v)
+        }
+    changes, own_params = env_params.resolve(task.default_params, given.get("env_params"))
     return Config(task, algorithm, run.steps, changes, own_params, start, chosen)
 
 
@@ -119,17 +125,6 @@ def read_settings(declared: dict[str, Setting], given: dict[str, Any]) -> dict[s
         for name, value in given.items()
         if name in declared
     }
-
-
-def _read_env_params(task: Task, given: Any) -> tuple[dict[str, Any], Any]:
-    if given is not None and not isinstance(given, dict):
-        if not env_params.flatten(given):
-            raise InputError(f"env_params must be a dict or an EnvParams object, not {given!r}.")
-        if type(given) is not type(task.default_params):
-            return {}, given
-    changes = env_params.flatten(given)
-    defaults = env_params.flatten(task.default_params) if changes else {}
-    return {name: env_params.read(name, value, defaults) for name, value in changes.items()}, None
 
 
 def _check_batch(algo: Algorithm) -> None:
@@ -173,7 +168,7 @@ def _fitted(
             raise InputError(
                 f"The policy in init_from has {name}={saved}; use that, or leave it out."
             )
-    return Agent(**vars(start) | {"network": network})
+    return Agent(**vars(start.replace(network=network)))
 
 
 def _canonical(tree: Any) -> Any:

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from purejaxppo.errors import InputError, unknown
-from purejaxppo.fields import read_number, read_switch
+from purejaxppo.fields import read_switch
+from purejaxppo.host.storable import is_storable
 
 
 def flatten(params: Any, prefix: str = "") -> dict[str, Any]:
@@ -21,26 +22,53 @@ def flatten(params: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def read(name: str, value: Any, defaults: dict[str, Any]) -> Any:
+def resolve(defaults: Any, given: Any) -> tuple[dict[str, Any], Any]:
+    """`env_params` as changes to `defaults` or, if JSON cannot hold those, as an object."""
+    if given is None:
+        return {}, None
+    if not isinstance(given, dict):
+        if not flatten(given):
+            raise InputError(f"env_params must be a dict or an EnvParams object, not {given!r}.")
+        if type(given) is not type(defaults):
+            return {}, given
+    flat = flatten(defaults)
+    changes = {
+        name: _read(name, value, flat)
+        for name, value in flatten(given).items()
+        if name not in flat or value is not flat[name]
+    }
+    if any(is_traced(value) or not is_storable(value) for value in changes.values()):
+        return {}, override(defaults, changes)
+    return changes, None
+
+
+def _read(name: str, value: Any, defaults: dict[str, Any]) -> Any:
     """`value` as the kind of thing that the default of `name` is, in plain Python types."""
     if name not in defaults:
         raise unknown("environment parameter", name, defaults)
     default, label = defaults[name], f"env_params.{name}"
-    kind = np.asarray(default).dtype.kind
-    if kind not in "biuf" or is_traced(value):
+    expected = _numbers(default)
+    if expected is None or is_traced(value):
         return value
-    if np.ndim(default) > 0:
-        try:
-            return np.asarray(value, np.asarray(default).dtype).tolist()
-        except (TypeError, ValueError):
-            raise InputError(f"{label} must be an array of numbers, not {value!r}.") from None
-    if kind == "b":
+    if expected.ndim == 0 and expected.dtype.kind == "b":
         return read_switch(label, value)
-    number = read_number(label, value, float)
-    if name == "max_steps_in_episode" and number < 1:
+    found = _numbers(value, float)
+    if found is None or found.ndim != expected.ndim or np.isnan(found).any():
+        kind = f"an array of {expected.ndim} dimensions" if expected.ndim else "a number"
+        raise InputError(f"{label} must be {kind}, not {value!r}.")
+    if name == "max_steps_in_episode" and np.any(found < 1):
         raise InputError(f"{label} must be at least 1, not {value!r}.")
     # A default typed as 1 often stands for 1.0, so a fraction is let through as it is.
-    return int(number) if kind != "f" and number.is_integer() and abs(number) < 2**31 else number
+    whole = np.all((found == np.round(found)) & (np.abs(found) < 2**31))
+    return (found.astype(expected.dtype) if whole else found).tolist()
+
+
+def _numbers(value: Any, dtype: Any = None) -> np.ndarray | None:
+    try:
+        array = np.asarray(value, dtype)
+    except (TypeError, ValueError):
+        return None
+    return array if array.dtype.kind in "biuf" else None
 
 
 def override(params: Any, values: dict[str, Any], prefix: str = "") -> Any:
@@ -75,4 +103,6 @@ def _children(value: Any) -> dict[str, Any] | None:
 def _as_container(value: Any, default: Any) -> Any:
     if not isinstance(value, list):
         return value
-    return np.asarray(value, default.dtype) if hasattr(default, "dtype") else type(default)(value)
+    if hasattr(default, "dtype"):
+        return np.asarray(value)
+    return tuple(_as_container(item, ()) for item in value) if isinstance(default, tuple) else value

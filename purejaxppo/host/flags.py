@@ -90,7 +90,7 @@ def _train_flags(parser: argparse.ArgumentParser) -> None:
         "--algo", nargs="+", action="extend", help=f"Of {', '.join(ALGORITHM_SETTINGS)}. (ppo-clip)"
     )
     _env_params_flag(sweep)
-    sweep.add_argument("--out", metavar="FOLDER", help="The run folder. (runs/DATE-TIME)")
+    sweep.add_argument("--out", metavar="FOLDER", help="The run folder. (runs/DATE-TIME-PID)")
     sweep.add_argument("--dry-run", action="store_true", help="Print the plan; train nothing.")
     sweep.add_argument("--plot", action="store_true", help="Draw curves.png in the run folder.")
     _add(sweep, SeedSettings, several=True)

@@ -46,6 +46,20 @@ class Folder:
         finally:
             lock.release()
 
+    @contextmanager
+    def created(self) -> Iterator[None]:
+        """Claims the folder for a new sweep, and frees it if that is refused before training."""
+        with self.locked():
+            self.check_unused()  # now that nobody else can be filling it
+            try:
+                yield
+            except InputError:
+                if not self.checkpoints.exists():
+                    starts = self.path.glob("policies/init*.safetensors")
+                    for path in [self.path / "run.json", *starts]:
+                        path.unlink(missing_ok=True)
+                raise
+
     def read_manifest(self) -> dict[str, Any]:
         path = self.path / "run.json"
         if not path.is_file():

@@ -40,16 +40,21 @@ def gather(message: Any) -> list[Any]:
 
 
 def together(action: Callable[[], Any]) -> Any:
-    """Do `action` on every host. If it is refused on one, all stop with its error."""
+    """Do `action` on every host. If it fails on one, all stop with its error."""
     result, failure = None, None
     try:
         result = action()
-    except (InputError, OSError) as error:
+    except Exception as error:
         failure = error
-    complaints = gather(None if failure is None else str(failure))
+    complaints = gather(None if failure is None else str(failure) or repr(failure))
     if failure is not None or any(complaints):
         raise failure or InputError(next(filter(None, complaints)))
     return result
+
+
+def on_leader(action: Callable, *args: Any) -> None:
+    """Do `action` on the first host, which alone writes. If it fails, all stop with its error."""
+    together(lambda: action(*args) if is_leader() else None)
 
 
 def _gather_bytes(data: np.ndarray) -> np.ndarray:

@@ -50,31 +50,33 @@ class Job:
             for index, members in enumerate(self.own_members)
             if (ledger.updates(index) < ledger.groups[index].budgets)[members].any()
         ]
+        # JAX keeps this setting per thread, and the programs are traced in other threads.
+        precision = jax.config.values["jax_default_matmul_precision"]
+
+        def build_group(index: int) -> Program:
+            runs = len(self.own_members[index])
+            with jax.default_matmul_precision(precision):
+                return build(ledger.groups[index], runs, self.machine, episodes)
+
         with persistent_cache(), ThreadPoolExecutor(usable_cores()) as pool:
-            builds = {
-                i: pool.submit(
-                    build, ledger.groups[i], len(self.own_members[i]), self.machine, episodes
-                )
-                for i in unfinished
-            }
-            try:
-                return {index: job.result() for index, job in builds.items()}
-            finally:
-                pool.shutdown(cancel_futures=True)
+            return dict(zip(unfinished, pool.map(build_group, unfinished), strict=True))
 
-    def progress_bar(self) -> ProgressBar:
+    def run(self) -> None:
         show = self.settings.progress and hosts.is_leader()
-        return ProgressBar(self.ledger.steps_in_all(), self.ledger.steps_done(), show)
+        with ProgressBar(self.ledger.steps_in_all(), self.ledger.steps_done(), show) as bar:
+            began = time.perf_counter()
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(_import_what_comes_next, self.written is not None)
+                programs = hosts.together(self.compile)
+            compiled = time.perf_counter()
+            self._train(programs, bar)
+        self.seconds = {"compile": compiled - began, "train": time.perf_counter() - compiled}
 
-    def train(self, programs: dict[int, Program], bar: ProgressBar) -> None:
-        began = time.perf_counter()
+    def _train(self, programs: dict[int, Program], bar: ProgressBar) -> None:
         saver = Saver(self.written, self.manifest, self.settings.checkpoint_seconds)
-        board = (
-            self.written.path / "tensorboard" if self.written and self.record.tensorboard else None
-        )
+        board = self.written if self.record.tensorboard else None
         live = LiveLog(self.manifest, self.callback if hosts.is_leader() else None, board)
         scheduler = Scheduler(self.ledger, programs, self.own_members, self.machine, self.record)
-        saver.pool.submit(_import_what_comes_next, self.written is not None)
         bar.start_training()
         with deferred_signals() as signals, saver.pool:
             try:
@@ -83,9 +85,8 @@ class Job:
                 scheduler.stop()
             self._share_and_save(saver, last=True)
             hosts.together(saver.wait)
-            if stop is None:
+            if not isinstance(stop, Exception):  # it may have been the callback that failed
                 self._report(live, bar)
-        self.seconds["train"] = time.perf_counter() - began
         if stop is not None or signals:
             raise stop or as_exception(signals[0])
 
@@ -132,19 +133,19 @@ class Job:
             live.emit(rows)
 
     def _share_and_save(self, saver: Saver, last: bool) -> None:
-        saver.restart_clock()
+        began = time.monotonic()
         if jax.process_count() > 1:
             for host, news in enumerate(hosts.gather(self.ledger.news(self.own_members))):
                 if host != jax.process_index():
                     self.ledger.absorb(news)
         kept, self.ledger.new_kept = self.ledger.new_kept, {}
-        if self.written is not None:
-            saver.save(self.ledger.snapshot(copy=not last), kept)
-        elif self.folder is None:
+        saver.save(self.ledger.snapshot(copy=not last) if self.written else None, kept, began)
+        if self.folder is None:
             self.kept |= kept
 
 
 def _import_what_comes_next(saving: bool) -> None:
+    """While the compiler works, the interpreter is idle."""
     importlib.import_module("purejaxppo.host.results")
     if saving:
         importlib.import_module("orbax.checkpoint")

@@ -18,14 +18,12 @@ Kept = dict[tuple[int, int], Arrays]  # by run and step
 class Ledger:
     """Touched by one thread only. What it hands out is a copy."""
 
-    def __init__(self, groups: list[Group], snapshot: Snapshot | None = None) -> None:
+    def __init__(self, groups: list[Group]) -> None:
         self.groups = groups
         self.carries = [blank_carry(group, len(group.runs)) for group in groups]
         self.rows: list[Rows] = []
         self.new_rows: list[Rows] = []
         self.new_kept: Kept = {}
-        if snapshot is not None:
-            self._restore(snapshot)
 
     def updates(self, group: int) -> np.ndarray:
         return np.asarray(self.carries[group].state.updates)
@@ -87,7 +85,7 @@ class Ledger:
         for stored, leaf in zip(jax.tree.leaves(self.carries[group]), leaves, strict=True):
             stored[members] = leaf
 
-    def _restore(self, snapshot: Snapshot) -> None:
+    def restore(self, snapshot: Snapshot) -> None:
         for index, (group, stored) in enumerate(zip(self.groups, snapshot.groups, strict=True)):
             if not np.array_equal(stored["runs"], group.runs):
                 raise ValueError("its runs are not those of this sweep")

@@ -12,6 +12,7 @@ from typing import Any
 
 from purejaxppo.errors import InputError
 from purejaxppo.host.chunk import Rows
+from purejaxppo.host.folder import Folder
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -25,7 +26,7 @@ def check_tensorboard(has_folder: bool) -> None:
 
 class LiveLog:
     def __init__(
-        self, manifest: dict[str, Any], callback: Callback | None, board: Path | None
+        self, manifest: dict[str, Any], callback: Callback | None, board: Folder | None
     ) -> None:
         self.callback, self.board = callback, board
         self.labels = [
@@ -42,7 +43,7 @@ class LiveLog:
             by_run[row["run"]].append(row)
         for run, own_rows in by_run.items():
             if self.board is not None:
-                self._write_events(self.board / self._name(run), own_rows)
+                self._write_events(self.board.path / "tensorboard" / self._name(run), own_rows)
             if self.callback is not None:
                 for row in own_rows:
                     self.callback(self.labels[run] | row)

@@ -17,6 +17,8 @@ from purejaxppo.loop import Setup
 _CPU_WORKING_SET = 1_200_000
 _CPU_MOST_SIDE_BY_SIDE = 8
 
+Options = tuple[tuple[str, Any], ...]
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -40,7 +42,6 @@ class Machine:
     def width(self, setup: Setup, runs: int) -> int:
         """Runs side by side on each device, before the compiled program's memory is known."""
         algo = setup.algo
-        bytes_per_step = 4 * (setup.observations.size + 2 * sum(algo.hidden_sizes))
         share = -(-runs // len(self.devices))
         if not self.is_cpu:
             # At least this much is needed, so there is no use in compiling anything wider.
@@ -48,10 +49,31 @@ class Machine:
                 4 * algo.batch_size * (setup.observations.size + max(algo.hidden_sizes, default=0))
             )
             return even_width(share, self.memory // least)
-        in_cache = _CPU_WORKING_SET // (bytes_per_step * algo.batch_size // algo.minibatches)
+        in_cache = _CPU_WORKING_SET // _minibatch_bytes(setup)
         widest = max(1, min(in_cache, _CPU_MOST_SIDE_BY_SIDE, share // self.threads))
         # A block that is not full costs as much as one that is.
         return next(width for width in range(widest, 0, -1) if -share % width <= share // 16)
+
+    def compiler_options(self, setup: Setup, runs: int, runs_once: bool = False) -> Options:
+        """They apply to our own programs alone, and change nothing else in the process."""
+        if not self.is_cpu:
+            return ()
+        # Level 1 runs as fast as the default and compiles a fifth sooner.
+        level = (("xla_backend_optimization_level", 0 if runs_once else 1),)
+        if runs < self.threads and _minibatch_bytes(setup) > _CPU_WORKING_SET:
+            return level  # cores are to spare, and the operations large enough to split over them
+        # Otherwise waking other threads costs more than it brings, so a block keeps to its own.
+        return (
+            *level,
+            ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
+            ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
+        )
+
+
+def _minibatch_bytes(setup: Setup) -> int:
+    algo = setup.algo
+    floats_per_step = setup.observations.size + 2 * sum(algo.hidden_sizes)
+    return 4 * floats_per_step * algo.batch_size // algo.minibatches
 
 
 def even_width(runs: int, at_most: int) -> int:
@@ -66,11 +88,10 @@ def usable_cores() -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def spread(function: Callable, devices: tuple[jax.Device, ...], width: int, effort: int) -> Any:
-    """`function` of one run, jitted for a block of `width` runs on each device.
-
-    `effort` is the CPU compiler's optimisation level.
-    """
+def spread(
+    function: Callable, devices: tuple[jax.Device, ...], width: int, options: Options
+) -> Any:
+    """`function` of one run, jitted for a block of `width` runs on each device."""
 
     def on_one_device(*args: Any) -> Any:
         if width > 1:
@@ -79,11 +100,11 @@ def spread(function: Callable, devices: tuple[jax.Device, ...], width: int, effo
         return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], args)))
 
     mesh, by_run = jax.sharding.Mesh(np.array(devices), ("runs",)), jax.P("runs")
+    sharding: jax.sharding.Sharding
     program, sharding = on_one_device, jax.sharding.SingleDeviceSharding(devices[0])
     if len(devices) > 1:
         program = jax.shard_map(
             program, mesh=mesh, in_specs=by_run, out_specs=by_run, check_vma=False
         )
         sharding = jax.NamedSharding(mesh, by_run)
-    options = {"xla_backend_optimization_level": effort} if devices[0].platform == "cpu" else {}
-    return jax.jit(program, in_shardings=sharding, compiler_options=options)
+    return jax.jit(program, in_shardings=sharding, compiler_options=dict(options))

@@ -1,4 +1,4 @@
-"""Figures for a paper: a panel per task, with the interquartile mean over seeds and its interval."""
+"""Figures for a paper: a panel per task, with the interquartile mean and its interval."""
 
 import math
 import os

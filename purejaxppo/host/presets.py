@@ -53,9 +53,8 @@ _PAPER: dict[str, dict[str, Any]] = {
 }
 
 
-def preset_settings(preset: str, env_id: str | None, algo: str) -> dict[str, Any]:
-    if preset == "paper":
-        return dict(_PAPER.get(algo, {}))
-    if preset == "task" and env_id in _ENDED_BY_THE_CLOCK:
-        return {"bootstrap_timeouts": False}
-    return {}
+def preset_settings(preset: str, env: str, algo: str) -> dict[str, Any]:
+    settings = dict(_PAPER.get(algo, {})) if preset == "paper" else {}
+    if preset != "none" and env in _ENDED_BY_THE_CLOCK:
+        settings["bootstrap_timeouts"] = False
+    return settings

@@ -91,19 +91,21 @@ def build(group: Group, runs: int, machine: Machine, eval_episodes: int | None) 
     """Compile for `runs` of the group's runs, in blocks as wide as the device's memory allows."""
     width = machine.width(group.setups, runs)
     while True:
-        program = _compile(group, machine, width, eval_episodes)
+        program = _compile(group, runs, machine, width, eval_episodes)
         if program.device_bytes <= machine.memory:
             return program
         if width == 1:
             raise InputError(
-                f"One run needs {program.device_bytes / 1e9:.3g} GB, but {machine.memory / 1e9:.3g} "
-                "GB is allowed on the device; lower num_envs, rollout_steps or hidden_sizes."
+                f"One run needs {program.device_bytes / 1e9:.3g} GB on the device, which allows "
+                f"{machine.memory / 1e9:.3g}; lower num_envs, rollout_steps or hidden_sizes."
             )
         fits = width * machine.memory // program.device_bytes
         width = even_width(-(-runs // len(machine.devices)), fits)
 
 
-def _compile(group: Group, machine: Machine, width: int, eval_episodes: int | None) -> Program:
+def _compile(
+    group: Group, runs: int, machine: Machine, width: int, eval_episodes: int | None
+) -> Program:
     size = width * len(machine.devices)
     members = np.zeros(size, int)
     setups = group.setups_of(members)
@@ -111,17 +113,17 @@ def _compile(group: Group, machine: Machine, width: int, eval_episodes: int | No
     # Tracing holds the interpreter and compiling does not, so one overlaps with the other.
     with ThreadPoolExecutor() as pool:
 
-        def compiling(function: Callable, effort: int, *args: Any) -> Any:
-            lowered = spread(function, machine.devices, width, effort).lower(setups, *args)
+        def compiling(function: Callable, *args: Any) -> Any:
+            options = machine.compiler_options(group.setups, runs, runs_once=function is start)
+            lowered = spread(function, machine.devices, width, options).lower(setups, *args)
             return pool.submit(lowered.compile)
 
-        # Level 1 runs as fast as the default and compiles a fifth sooner; `start` runs only once.
-        jobs = [compiling(start, 0, group.seeds[members])]
+        jobs = [compiling(start, group.seeds[members])]
         carry = blank_carry(group, size)
         stops = np.zeros((size, STOPS_PER_CHUNK), np.int32)
-        jobs.append(compiling(advance, 1, carry, stops, stops.astype(bool)))
+        jobs.append(compiling(advance, carry, stops, stops.astype(bool)))
         if eval_episodes:
-            jobs.append(compiling(_scorer(eval_episodes), 1, carry.state))
+            jobs.append(compiling(_scorer(eval_episodes), carry.state))
     compiled = [job.result() for job in jobs]
     needs = [program.memory_analysis() for program in compiled]
     most = max(

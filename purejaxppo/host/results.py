@@ -14,7 +14,7 @@ import pandas as pd
 from purejaxppo.errors import InputError, first_line
 from purejaxppo.host import aggregate, checkpoint, tables
 from purejaxppo.host.folder import Folder
-from purejaxppo.host.snapshot import Arrays, Snapshot
+from purejaxppo.host.snapshot import Arrays, Snapshot, under
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -66,7 +66,7 @@ class Results:
     def plot(
         self, path: str | os.PathLike | None = None, y: str | None = None, x: str = "step"
     ) -> "Figure":
-        """Learning curves of any column `y` of `curves`, or the final score against a setting `x`."""
+        """Curves of any column `y` of `curves`, or the final score against a setting `x`."""
         from purejaxppo.host.plot import plot
 
         return plot(self.summary, self.curves, path, y, x)
@@ -96,7 +96,10 @@ class Results:
         snapshot = self._snapshot() if steps else None
         if snapshot is None:
             raise InputError(f"Run {run} has no checkpoint, so there is no policy to load.")
-        return assemble(cell["policy"], snapshot.agent_arrays(run))
+        state = snapshot.state_of(run)
+        if step is not None and int(state["updates"]) * tables.batch_size(cell) != steps:
+            raise InputError(f"Run {run} has since gone past step {step:,}; load the folder again.")
+        return assemble(cell["policy"], under("agent/", state))
 
     def kept_steps(self, run: int) -> list[int]:
         """The steps at which policies of `run` were kept."""
@@ -143,6 +146,7 @@ def load(folder: str | os.PathLike) -> Results:
         raise InputError(f"{place.path / 'summary.csv'} has lost rows; a resume writes it anew.")
     curves = _read_csv(place.path / "curves.csv", ["run", "step", "episode_return"], None)
     summary = summary.join(outcomes[tables.OUTCOMES])
+    summary["finished"] = summary["steps"] >= tables.budgets(manifest)  # it may just have grown
     return Results(summary, curves, manifest, {}, snapshot, place)
 
 

@@ -13,7 +13,7 @@ from purejaxppo.evaluation import episode_returns
 from purejaxppo.fields import settings_of
 from purejaxppo.host.configure import check_fits, configure
 from purejaxppo.host.groups import stack
-from purejaxppo.host.manifest import Supplied
+from purejaxppo.host.own_objects import Supplied
 from purejaxppo.settings import RecordSettings, SeedSettings
 
 if TYPE_CHECKING:
@@ -40,13 +40,14 @@ def score_results(
     for name in own.keys() - {"env", "env_params"}:
         raise unknown("argument", name, ["episodes", "greedy", "seed", "env", "env_params"])
     supplied, summary = Supplied(own), results.summary
+    supplied.check_nothing_new(results.manifest["cells"])
     usable = ((summary["status"] == "ok") & (summary["steps"] > 0)).to_numpy()
     scores, first = np.full(len(summary), np.nan), 0
     for cell in results.manifest["cells"]:
         runs = first + np.flatnonzero(usable[first : first + len(cell["seeds"])])
         first += len(cell["seeds"])
         if len(runs):
-            policies: list[Agent] = [results.policy(run) for run in runs]
+            policies: list[Agent] = [results.policy(run) for run in runs.tolist()]
             scores[runs] = score(policies, *supplied.environment(cell), episodes, greedy, seed)
     return scores
 

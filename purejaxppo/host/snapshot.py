@@ -11,11 +11,11 @@ class Snapshot(NamedTuple):
     groups: list[Arrays]  # "runs", and each leaf of those runs' states, stacked
     curves: Arrays
 
-    def agent_arrays(self, run: int) -> Arrays:
+    def state_of(self, run: int) -> Arrays:
         for group in self.groups:
             member = np.searchsorted(group["runs"], run)
             if run in group["runs"][member : member + 1]:
-                return {name: array[member] for name, array in under("state/agent/", group).items()}
+                return {name: array[member] for name, array in under("state/", group).items()}
         raise KeyError(run)
 
 

@@ -11,12 +11,28 @@ import numpy as np
 
 RESAMPLES = 2000
 _MOST_AT_ONCE = 2**22  # entries of a resampling matrix
+_MOST_BATCHES = 8  # so past 16,000 scores there are fewer resamples: 330 at 100,000
 
 
 class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+class _Draws(NamedTuple):
+    """A batch of resamples. With no `seed`, just the samples as they are."""
+
+    sizes: tuple[int, ...]
+    rows: int = 1
+    seed: int | None = None
+
+    def counts(self) -> list[np.ndarray]:
+        """For each sample, how often each of its scores is drawn in each resample."""
+        if self.seed is None:
+            return [np.ones((1, size), np.int64) for size in self.sizes]
+        rng = np.random.default_rng(self.seed)
+        return [rng.multinomial(size, np.full(size, 1 / size), self.rows) for size in self.sizes]
 
 
 _NOTHING = Estimate(np.nan, np.nan, np.nan)
@@ -27,20 +43,25 @@ def iqm(*strata: Sequence[float] | np.ndarray) -> Estimate:
 
     NaN scores are left out. As in `scipy.stats.trim_mean`, floor(n / 4) are cut from each end.
     """
-    samples = [sample for sample in map(_present, strata) if len(sample)]
+    samples = [np.sort(sample) for sample in map(_present, strata) if len(sample)]
     if not samples:
         return _NOTHING
     scores = np.concatenate(samples)
     order = np.argsort(scores, kind="stable")
-    cut = len(scores) // 4
+    ranked, middle = scores[order], len(scores) - 2 * (len(scores) // 4)
+    return _bootstrap(lambda draws: _kept(draws, order.tobytes()) @ ranked / middle, samples)
 
-    def trimmed_means(counts: list[np.ndarray]) -> np.ndarray:
-        # Counting how often each sorted score was drawn saves sorting every resample.
-        ranks = np.cumsum(np.concatenate(counts, axis=1)[:, order], axis=1)
-        kept = np.diff(np.clip(ranks, cut, len(scores) - cut), axis=1, prepend=cut)
-        return kept @ scores[order] / (len(scores) - 2 * cut)
 
-    return _bootstrap(trimmed_means, [len(sample) for sample in samples])
+@functools.lru_cache(maxsize=_MOST_BATCHES + 1)
+def _kept(draws: _Draws, order: bytes) -> np.ndarray:
+    """How many copies of each ranked score lie in the middle half of each resample.
+
+    With one stratum that depends on its size alone, so every point of a curve shares it.
+    """
+    counts = np.concatenate(draws.counts(), axis=1)[:, np.frombuffer(order, np.intp)]
+    size, cut = counts.shape[1], counts.shape[1] // 4
+    ranks = np.clip(np.cumsum(counts, axis=1), cut, size - cut)
+    return np.diff(ranks, axis=1, prepend=cut).astype(np.float64)
 
 
 def probability_of_improvement(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Estimate:
@@ -53,32 +74,26 @@ def probability_of_improvement(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -
     if not tasks:
         return _NOTHING
 
-    def probabilities(counts: list[np.ndarray]) -> np.ndarray:
-        total = np.zeros(len(counts[0]))
+    def probabilities(draws: _Draws) -> np.ndarray:
+        counts, total = draws.counts(), np.zeros(draws.rows)
         for (x, y), x_counts, y_counts in zip(tasks, counts[::2], counts[1::2], strict=True):
             below = np.pad(np.cumsum(y_counts, axis=1), ((0, 0), (1, 0)))
             beaten = below[:, y.searchsorted(x, "left")] + below[:, y.searchsorted(x, "right")]
             total += (x_counts * beaten).sum(1) / (2 * len(x) * len(y))
         return total / len(tasks)
 
-    return _bootstrap(probabilities, [len(sample) for task in tasks for sample in task])
+    return _bootstrap(probabilities, [sample for task in tasks for sample in task])
 
 
-def _bootstrap(statistic: Callable[[list[np.ndarray]], np.ndarray], sizes: list[int]) -> Estimate:
-    value = float(statistic([np.ones((1, size), np.int32) for size in sizes])[0])
+def _bootstrap(statistic: Callable[[_Draws], np.ndarray], samples: list[np.ndarray]) -> Estimate:
+    sizes = tuple(map(len, samples))
+    value = float(statistic(_Draws(sizes))[0])
     if max(sizes) < 2:  # one seed says nothing about the spread
         return Estimate(value, np.nan, np.nan)
     rows = int(np.clip(_MOST_AT_ONCE // sum(sizes), 1, RESAMPLES))
-    batches = range(-(-RESAMPLES // rows))
-    values = np.concatenate([statistic(_draw_counts(tuple(sizes), rows, i)) for i in batches])
+    batches = range(min(-(-RESAMPLES // rows), _MOST_BATCHES))
+    values = np.concatenate([statistic(_Draws(sizes, rows, seed)) for seed in batches])
     return Estimate(value, *map(float, np.quantile(values, [0.025, 0.975])))
-
-
-@functools.lru_cache(maxsize=4)
-def _draw_counts(sizes: tuple[int, ...], rows: int, seed: int) -> list[np.ndarray]:
-    """For each sample, how often each of its scores is drawn in each of `rows` resamples."""
-    rng = np.random.default_rng(seed)
-    return [rng.multinomial(n, np.full(n, 1 / n), rows).astype(np.int32) for n in sizes]
 
 
 def _present(scores: Sequence[float] | np.ndarray) -> np.ndarray:

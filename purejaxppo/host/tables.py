@@ -29,6 +29,11 @@ def batch_size(cell: dict[str, Any]) -> int:
     return cell["settings"]["num_envs"] * cell["settings"]["rollout_steps"]
 
 
+def budgets(manifest: dict[str, Any]) -> np.ndarray:
+    steps = [manifest["extended_steps"] or cell["steps"] for cell in manifest["cells"]]
+    return np.array(steps)[cell_of_runs(manifest)]
+
+
 def summary_table(manifest: dict[str, Any], snapshot: Snapshot | None) -> pd.DataFrame:
     from purejaxppo.episodes import Episodes, final_return  # loading tables needs no JAX
 
@@ -42,14 +47,13 @@ def summary_table(manifest: dict[str, Any], snapshot: Snapshot | None) -> pd.Dat
         returns[members] = final_return(episodes, updates[members])
     cells = manifest["cells"]
     batch = np.array([batch_size(cell) for cell in cells])[cell_of]
-    budget = np.array([manifest["extended_steps"] or cell["steps"] for cell in cells])[cell_of]
     diverged = diverged_at > 0
     return runs.assign(
         steps=updates * batch,
         final_return=np.where(diverged, np.nan, returns),
         status=np.where(diverged, "diverged", "ok"),
         diverged_step=pd.Series(diverged_at * batch, dtype="Int64").where(diverged),
-        finished=updates * batch >= budget,
+        finished=updates * batch >= budgets(manifest),
     )
 
 

@@ -112,14 +112,14 @@ def test_help_and_a_mistyped_flag_do_not_import_jax():
     code = """if True:
         import contextlib, sys
         from purejaxppo.host.cli import main
-        for argv in (["--help"], ["train", "--help"], ["train", "--gama", "1"], ["train", "--gamma", "2"]):
+        for line in ("--help", "train --help", "train --gama 1", "train --gamma 2"):
             with contextlib.suppress(SystemExit):
-                main(argv)
+                main(line.split())
         assert "jax" not in sys.modules"""
     assert "--kl-target" in python(code)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_config_reads_the_same_as_windows_saves_it(tmp_path, encoding, newline):
     (tmp_path / "s.toml").write_text(TOML, encoding, newline=newline)
@@ -136,7 +136,6 @@ def test_a_config_reads_the_same_as_windows_saves_it(tmp_path, encoding, newline
     ("data", "message"),
     [
         (b"gamma = [0.9\nsteps = 3", "not valid TOML.*line 2"),
-        (TOML.encode("utf-16"), "save it as UTF-8"),
         (TOML.encode("cp1252"), "save it as UTF-8"),
         (rb'out = "C:\Users\me"', "single quotes"),
         (rb'out = "runs\new"', "single quotes"),

@@ -2,15 +2,18 @@
 
 import errno
 import json
+import operator
 import shutil
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 import pytest
+from flax import struct
 
 import purejaxppo as pp
 from purejaxppo.algorithms.base import FirstOrder, ratio
-from purejaxppo.host import checkpoint, job, scheduler
+from purejaxppo.host import checkpoint, job, saver, scheduler
 from purejaxppo.host.folder import Folder
 from tests.envs import Constant, Params, Sign
 from tests.helpers import BATCH, ROOT, assert_identical, assert_same_results, contents, run
@@ -148,6 +151,7 @@ def edit_manifest(old, new):
         (None, {"gamma": 0.5}, "cannot change gamma"),
         (None, {"stesp": 1}, "the nearest is 'steps'"),
         (None, {"env": "Acrobot-v1"}, "cannot change env"),
+        (None, {"algo": pp.PPOClip(clip=0.3)}, "cannot change algo"),
         (None, {"algo": "pg"}, "cannot change algo"),
         (None, {"env_params": {"gravity": 1}}, "cannot change env_params"),
     ],
@@ -220,6 +224,58 @@ def test_built_in_objects_and_parameters_need_not_be_passed_again(tmp_path):
     run(Constant(), pp.PPOClip(clip=0.1), env_params=Params(reward=3.0), out=tmp_path)
     results = pp.resume(tmp_path, env=Constant(), steps=20 * BATCH, progress=False)
     assert results.summary.final_return[0] == 15
+
+
+@struct.dataclass
+class OddParams(Params):
+    limit: float = float("inf")
+    walls: tuple = struct.field(pytree_node=False, default=((0, 1), (2, 3)))
+    shape: Callable = struct.field(pytree_node=False, default=abs)
+
+
+class Odd(Constant):
+    def __init__(self, level="easy"):
+        self.level = level
+
+    @property
+    def default_params(self):
+        return OddParams()
+
+    def reward(self, state, action, params):
+        return params.shape(params.walls[1][1]) * (1.0 if self.level == "easy" else 10.0)
+
+
+def test_odd_parameters_and_attributes_survive_a_resume(tmp_path):
+    envs, params = [Odd("easy"), Odd("hard")], {"walls": [[0, 1], [2, 4]], "shape": operator.neg}
+    results = run(envs, env_params=params, out=tmp_path)
+    assert results.evaluate(episodes=2).eval_return.tolist() == [-20, -200]
+    with pytest.raises(pp.InputError, match="pass it again as env_params="):
+        pp.resume(tmp_path, env=envs)
+    with pytest.raises(pp.InputError, match="level='easy' where it had 'hard'"):
+        pp.resume(tmp_path, env=envs[0], env_params=params)
+    resumed = pp.resume(tmp_path, env=envs, env_params=params, steps=20 * BATCH, progress=False)
+    assert resumed.summary.final_return.tolist() == [-20, -200]
+
+
+def test_evaluation_refuses_parameters_that_it_would_ignore(finished):
+    with pytest.raises(pp.InputError, match="cannot change env_params"):
+        finished[1].evaluate(env_params={"gravity": 20})
+
+
+def test_an_axis_of_budgets_cannot_be_extended(tmp_path):
+    run(steps=[BATCH, 2 * BATCH], out=tmp_path)
+    with pytest.raises(pp.InputError, match="steps is an axis"):
+        pp.resume(tmp_path, steps=9 * BATCH)
+
+
+def test_a_table_held_open_elsewhere_does_not_end_the_sweep(folder, monkeypatch):
+    def refuse(path, table):
+        raise PermissionError(errno.EACCES, "in use", path)
+
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="out of date"):
+        patch.setattr(saver, "write_csv", refuse)
+        assert pp.resume(folder, steps=20 * BATCH, progress=False).summary.finished.all()
+    assert not pp.load(folder).summary.finished.any()
 
 
 def test_a_label_stays_text_in_a_spreadsheet(tmp_path):

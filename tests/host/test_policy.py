@@ -47,8 +47,10 @@ def test_sampled_actions_vary_and_stay_in_bounds(results):
 
 
 def test_a_new_process_acts_the_same(results, saved):
-    code = f"import sys, purejaxppo as pp; print(pp.load_policy(sys.argv[1]).act({OBS.tolist()}).tolist())"
-    actions = json.loads(python(code, saved))
+    code = f"""if True:
+        import purejaxppo as pp
+        print(pp.load_policy({str(saved)!r}).act({OBS.tolist()}).tolist())"""
+    actions = json.loads(python(code))
     assert actions == results.policy(0).act(OBS).tolist()
     assert actions[-1][0] - actions[0][0] > 1  # it would be blind without its normaliser
 

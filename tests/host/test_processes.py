@@ -147,6 +147,7 @@ def test_a_signal_to_one_host_stops_and_saves_both(tmp_path):
     assert pp.load(tmp_path).summary.steps.all()
 
 
+@pytest.mark.slow
 def test_a_second_process_finds_the_programs_cached_and_a_user_s_cache_is_respected(tmp_path):
     code = """if True:
         import gymnax, jax

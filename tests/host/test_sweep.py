@@ -88,7 +88,11 @@ def test_a_keyword_beats_an_object_which_beats_the_preset_which_beats_the_defaul
     assert chosen(preset="none").bootstrap_timeouts
     assert chosen(pp.TRPO(bootstrap_timeouts=True)).bootstrap_timeouts
     assert chosen(pp.TRPO(epochs=2), epochs=3).epochs == 3
-    assert chosen(preset="paper").rollout_steps == 2048
+    paper = chosen(pp.PPOClip(epochs=4).replace(clip=0.1), preset="paper")
+    assert (paper.rollout_steps, paper.epochs, paper.bootstrap_timeouts) == (2048, 4, False)
+    assert not pp.make_setup(gymnax.make("PointRobot-misc")[0]).algo.bootstrap_timeouts
+    with pytest.raises(pp.InputError, match="by name"):
+        pp.PPOClip(0.1)
 
 
 @pytest.mark.parametrize(
@@ -133,8 +137,9 @@ def test_a_budget_is_rounded_up_to_a_whole_update(steps, updates):
             "100,000,000 runs, and the limit is 100,000",
         ),
         ({"env_params": {"gravty": 1}}, "the nearest is 'gravity'"),
-        ({"env_params": {"gravity": "low"}}, "env_params.gravity must be a finite number"),
+        ({"env_params": {"gravity": "low"}}, "env_params.gravity must be a number"),
         ({"env_params": {"max_steps_in_episode": 0}}, "at least 1"),
+        ({"env": "Acrobot-v1", "env_params": {"available_torque": 1}}, "must be an array"),
         ({"env_params": 3}, "a dict or an EnvParams"),
         ({"configs": {"gamma": 0.9}}, "list of dicts"),
         ({"configs": [{"algo": "trpo", "clip": 0.1}]}, "not of trpo"),
