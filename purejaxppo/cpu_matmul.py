@@ -5,7 +5,6 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import optimization_barrier
 
 
 def cpu_matmul(x: Array, w: Array) -> Array:
@@ -14,8 +13,8 @@ def cpu_matmul(x: Array, w: Array) -> Array:
         return jnp.stack([x @ column for column in w.T], axis=1)
     if inputs <= 8:
         return _few_inputs(x, w)
-    if inputs >= 128 and len(x) >= 256:
-        return _many_inputs(x, w)
+    if inputs > outputs:
+        return _narrowing(x, w)
     return x @ w
 
 
@@ -29,14 +28,12 @@ _few_inputs.defjvps(lambda dx, _, x, w: dx @ w, lambda dw, _, x, w: x @ dw)
 
 
 @jax.custom_jvp
-def _many_inputs(x: Array, w: Array) -> Array:
-    """The gradient becomes (g' x)' with g' really transposed: the fast kernel refuses x' g."""
+def _narrowing(x: Array, w: Array) -> Array:
+    """The gradient is taken as (g' x)' and not x' g: the kernel is faster on the wider result."""
     return x @ w
 
 
-_many_inputs.defjvps(
+_narrowing.defjvps(
     lambda dx, _, x, w: dx @ w,
-    lambda dw, _, x, w: (
-        optimization_barrier(jnp.einsum("oi,bi->ob", optimization_barrier(dw.T), x)).T
-    ),
+    lambda dw, _, x, w: jnp.einsum("oi,bi->bo", jax.lax.optimization_barrier(dw.T), x),
 )

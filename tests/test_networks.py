@@ -7,7 +7,7 @@ from purejaxppo.networks import MLP
 
 
 @pytest.mark.parametrize(
-    ("rows", "inputs", "outputs"), [(5, 16, 2), (5, 3, 16), (256, 128, 8), (5, 16, 16)]
+    ("rows", "inputs", "outputs"), [(5, 16, 2), (5, 3, 16), (9, 128, 8), (5, 16, 16)]
 )
 def test_each_spelling_of_the_product_has_its_value_and_derivatives(rows, inputs, outputs):
     rng = np.random.default_rng(0)

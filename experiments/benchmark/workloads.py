@@ -78,7 +78,7 @@ SUITES = {
         Workload("100-runs", "MountainCarContinuous-v0", 100, 8, 64, 4, 4, 16_000),
         Workload("256-wide", "CartPole-v1", 4, 16, 128, 4, 8, 50_000, width=256),
         Workload("1024-envs", "Pendulum-v1", 2, 1024, 32, 4, 16, 800_000),
-        Workload("asterix", "Asterix-MinAtar", 4, 32, 64, 2, 4, 100_000),
+        Workload("asterix", "Asterix-MinAtar", 4, 32, 64, 2, 4, 40_000),
     ],
     # Shorter than on a CPU, so that three rounds should take under ten minutes.
     "gpu": [
