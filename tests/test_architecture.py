@@ -62,3 +62,10 @@ def test_links_lead_to_files_and_to_the_functions_they_name(page):
         if path.suffix == ".py" and re.fullmatch(r"`[\w.]+`", text) and ".py" not in text:
             name = text.strip("`").split(".")[-1]
             assert re.search(rf"(def|class) {name}\b", path.read_text("utf-8")), text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["environments.md", "design.md"])
+def test_the_whole_programs_in_the_docs_run(page):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    assert python(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0]).strip()
