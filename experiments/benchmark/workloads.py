@@ -63,7 +63,7 @@ _PAIR = ("python", "rejax")
 SUITES = {
     "cpu": [
         _ONE_SMALL,
-        replace(_ONE_SMALL, name="one-small-long", steps=4_000_000, contenders=_PAIR),
+        replace(_ONE_SMALL, name="one-small-long", steps=3_000_000, contenders=_PAIR),
         _SWEEP_SMALL,
         Workload("paper-shape", "Pendulum-v1", 8, 1, 2048, 10, 32, 300_000, _SWEEP),
         _ONE_WIDE,

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -77,27 +78,22 @@ def _checkpointer() -> Iterator[Any]:
 
 
 def _pack(snapshot: Snapshot) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """One byte array for each group and one for the curves: orbax's cost is per array."""
-    parts = {f"group{i}": group for i, group in enumerate(snapshot.groups)}
-    arrays, index = {}, {}
-    for name, part in (parts | {"curves": snapshot.curves}).items():
-        # The leading byte is there because orbax refuses empty arrays.
-        pieces = [np.ravel(array).view(np.uint8) for array in part.values()]
-        arrays[name] = np.concatenate([np.zeros(1, np.uint8), *pieces])
-        layout = [[leaf, array.dtype.name, array.shape] for leaf, array in part.items()]
-        index[name] = {"crc32": zlib.crc32(arrays[name].data), "layout": layout}
-    return arrays, index
+    """As one byte array: orbax's cost is per array, and a failure leaves no write in flight."""
+    parts = [*snapshot.groups, snapshot.curves]
+    data = np.concatenate([np.ravel(x).view(np.uint8) for part in parts for x in part.values()])
+    *groups, curves = ([[name, x.dtype.name, x.shape] for name, x in p.items()] for p in parts)
+    return {"data": data}, {"crc32": zlib.crc32(data.data), "groups": groups, "curves": curves}
 
 
 def _unpack(arrays: dict[str, np.ndarray], index: dict[str, Any]) -> Snapshot:
-    parts: dict[str, dict[str, np.ndarray]] = {}
-    for name, entry in index.items():
-        if zlib.crc32(arrays[name].data) != entry["crc32"]:
-            raise ValueError(f"{name} fails its checksum")
-        parts[name], offset = {}, 1
-        for leaf, dtype, shape in entry["layout"]:
-            array = np.frombuffer(arrays[name], dtype, int(np.prod(shape)), offset)
-            parts[name][leaf] = array.reshape(shape).copy()
+    data, offset = arrays["data"], 0
+    if zlib.crc32(data.data) != index["crc32"]:
+        raise ValueError("it fails its checksum")
+    parts: list[dict[str, np.ndarray]] = []
+    for layout in [*index["groups"], index["curves"]]:
+        parts.append({})
+        for name, dtype, shape in layout:
+            array = np.frombuffer(data, dtype, math.prod(shape), offset)
+            parts[-1][name] = array.reshape(shape).copy()
             offset += array.nbytes
-    curves = parts.pop("curves")
-    return Snapshot(list(parts.values()), curves)
+    return Snapshot(parts[:-1], parts[-1])
