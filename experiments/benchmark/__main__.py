@@ -5,13 +5,16 @@ import os
 import platform
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pandas as pd
 
 from experiments.benchmark.measure import HERE, measure, peer_of, peer_python, timed
-from experiments.benchmark.report import write_report
+from experiments.benchmark.report import RESULTS, write_report
 from experiments.benchmark.workloads import SUITES
+
+GPU_SECONDS = 600  # no round starts that would end later than this
 
 
 def main() -> None:
@@ -20,7 +23,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
     parser.add_argument("--resume", action="store_true", help="Keep the rounds already measured.")
-    parser.add_argument("--out", type=Path, default=HERE.parent / "results" / "benchmark")
+    parser.add_argument("--out", type=Path, default=RESULTS)
     parser.add_argument("--peers", type=Path, default=HERE.parent.parent / ".peers")
     args = parser.parse_args()
 
@@ -31,7 +34,14 @@ def main() -> None:
     path = args.out / f"{args.suite}.csv"
     rows = pd.read_csv(path).to_dict("records") if args.resume and path.exists() else []
 
+    began = time.monotonic()
     for round_ in range(args.rounds):
+        if (
+            args.suite == "gpu"
+            and round_
+            and (time.monotonic() - began) / round_ * (round_ + 1) > GPU_SECONDS
+        ):
+            break
         done = {row["workload"] for row in rows if row["round"] == round_}
         todo = [work for work in workloads if work.name not in done]
         if not todo:

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import purejaxppo as pp
-from experiments.benchmark.measure import HERE, timed
+from experiments.benchmark.measure import timed
+from experiments.benchmark.report import RESULTS, publish
 
 SHAPES: dict[str, Any] = {"num_envs": 4, "minibatches": 4}
 COMMAND = [sys.executable, "-m", "purejaxppo"]
@@ -74,7 +75,7 @@ def growth(scratch: Path, runs: int, steps: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="Only check that it runs.")
-    parser.add_argument("--out", type=Path, default=HERE.parent / "results" / "benchmark")
+    parser.add_argument("--out", type=Path, default=RESULTS)
     args = parser.parse_args()
     steps, few, rounds = (1024, 4, 1) if args.quick else (150_000, 100, 3)
 
@@ -82,7 +83,7 @@ def main() -> None:
     refuses = seconds(lambda: timed([*COMMAND, "train", "--gama", "1"], expected_code=2), 5)
     with tempfile.TemporaryDirectory() as folder:
         overhead = recording(Path(folder), steps, rounds)
-        small, large = (growth(Path(folder), runs, steps // 6) for runs in (few, 10 * few))
+        small, large = (growth(Path(folder), runs, steps // 8) for runs in (few, 10 * few))
     lines = [
         "| What | Measured |\n| --- | --- |",
         f"| Training time added by logging and checkpoints | {overhead} |",
@@ -94,7 +95,7 @@ def main() -> None:
         *(f"| {k} | {small[k]:.4g} | {large[k]:.4g} | {large[k] / small[k]:.1f} |" for k in small),
     ]
     args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "costs.md").write_text("\n".join(lines) + "\n", "utf-8")
+    publish("costs", "\n".join(lines) + "\n", args.out)
     print(*lines, sep="\n")
 
 

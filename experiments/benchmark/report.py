@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments.benchmark.measure import peer_of
+from experiments.benchmark.measure import HERE, peer_of
 from purejaxppo.host.plot import COLOURS, STYLE, save
 
+RESULTS = HERE.parent / "results" / "benchmark"
+PAGE = HERE.parent.parent / "docs" / "performance.md"
 NAMES = {
     "python": "ours: Python, cold cache",
     "python-warm": "ours: Python, warm cache",
@@ -60,9 +62,20 @@ def write_report(rows: pd.DataFrame, path: Path) -> str:
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     count = rows["round"].nunique()
     text = f"{rows.machine.iloc[0]}. Median (and range) of {count} rounds.\n\n{table}\n"
-    path.with_suffix(".md").write_text(text, "utf-8")
+    publish(path.stem, text, path.parent)
     _chart(rows, path.with_suffix(".png"))
     return text
+
+
+def publish(name: str, table: str, out: Path) -> None:
+    """The project's own table goes between its markers in the docs, any other into `out`."""
+    if out != RESULTS:
+        (out / f"{name}.md").write_text(table, "utf-8")
+        return
+    begin, end = f"<!-- {name} -->\n", f"<!-- /{name} -->"
+    head, _, rest = PAGE.read_text("utf-8").partition(begin)
+    if rest:
+        PAGE.write_text(f"{head}{begin}{table}{end}{rest.partition(end)[2]}", "utf-8")
 
 
 def _ratio(ratios: pd.Series) -> str:

@@ -16,6 +16,8 @@ from purejaxppo.loop import Setup
 # a core's cache. These two limits were the best of those measured (docs/performance.md).
 _CPU_WORKING_SET = 1_200_000
 _CPU_MOST_SIDE_BY_SIDE = 8
+_CPU_SPLIT_FROM = 500_000  # bytes of a minibatch from which XLA splits its products
+_MOST_SOLO_WORKERS = 16  # each adds about half a second before training starts
 
 Options = tuple[tuple[str, Any], ...]
 
@@ -68,6 +70,14 @@ class Machine:
             ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
             ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
         )
+
+    def solo_workers(self, setup: Setup, runs: int) -> int:
+        """How many workers get a client of their own (see solo.py): all of them, or none."""
+        busy = self.is_cpu and jax.device_count() == 1 and 1 < self.threads <= runs
+        worthwhile = (
+            self.threads <= _MOST_SOLO_WORKERS and _minibatch_bytes(setup) > _CPU_SPLIT_FROM
+        )
+        return self.threads if busy and worthwhile else 0
 
 
 def _minibatch_bytes(setup: Setup) -> int:

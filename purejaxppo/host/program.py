@@ -15,6 +15,7 @@ from purejaxppo.errors import InputError
 from purejaxppo.evaluation import episode_returns
 from purejaxppo.host.groups import Group
 from purejaxppo.host.placement import Machine, even_width, spread
+from purejaxppo.host.solo import Solo, solo_device
 from purejaxppo.loop import Setup, State, init, train
 
 STOPS_PER_CHUNK = 64
@@ -108,28 +109,35 @@ def _compile(
 ) -> Program:
     size = width * len(machine.devices)
     members = np.zeros(size, int)
-    setups = group.setups_of(members)
+    setups, carry = group.setups_of(members), blank_carry(group, size)
+    stops = np.zeros((size, STOPS_PER_CHUNK), np.int32)
+    own_devices = [(solo_device(i),) for i in range(machine.solo_workers(group.setups, runs))]
+    first_devices, *other_devices = own_devices or [machine.devices]
 
     # Tracing holds the interpreter and compiling does not, so one overlaps with the other.
     with ThreadPoolExecutor() as pool:
 
-        def compiling(function: Callable, *args: Any) -> Any:
+        def lower(function: Callable, devices: tuple, *args: Any) -> jax.stages.Lowered:
             options = machine.compiler_options(group.setups, runs, runs_once=function is start)
-            lowered = spread(function, machine.devices, width, options).lower(setups, *args)
-            return pool.submit(lowered.compile)
+            return spread(function, devices, width, options).lower(setups, *args)
 
-        jobs = [compiling(start, group.seeds[members])]
-        carry = blank_carry(group, size)
-        stops = np.zeros((size, STOPS_PER_CHUNK), np.int32)
-        jobs.append(compiling(advance, carry, stops, stops.astype(bool)))
+        chunk = (carry, stops, stops.astype(bool))
+        jobs = [pool.submit(lower(start, machine.devices, group.seeds[members]).compile)]
+        jobs.append(pool.submit(lower(advance, first_devices, *chunk).compile))
         if eval_episodes:
-            jobs.append(compiling(_scorer(eval_episodes), carry.state))
-    compiled = [job.result() for job in jobs]
+            scorer = _scorer(eval_episodes)
+            jobs.append(pool.submit(lower(scorer, machine.devices, carry.state).compile))
+        copies = [lower(advance, devices, *chunk) for devices in other_devices]
+        compiled: list[Any] = [job.result() for job in jobs]
+        # After the first, so that they find it in the cache.
+        copies_compiled = list(pool.map(lambda lowered: lowered.compile(), copies))
     needs = [program.memory_analysis() for program in compiled]
     most = max(
         need.argument_size_in_bytes + need.output_size_in_bytes + need.temp_size_in_bytes
         for need in needs
     )
+    if own_devices:
+        compiled[1] = Solo([compiled[1], *copies_compiled])
     return Program(size, compiled[0], compiled[1], compiled[2] if eval_episodes else None, most)
 
 

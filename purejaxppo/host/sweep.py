@@ -46,6 +46,8 @@ def expand(settings: dict[str, Any], other_names: list[str]) -> list[Cell]:
     every_algo = [algo for grid in grids for algo in _values("algo", grid.get("algo", "ppo-clip"))]
     check_known(shared, every_algo, [*PER_RUN, "configs", *other_names])
     for entry, grid in zip(entries or [{}], grids, strict=True):
+        for name in entry.keys() & other_names:
+            raise InputError(f"{name} holds for the whole sweep, so it cannot stand in configs.")
         check_known(entry, _values("algo", grid.get("algo", "ppo-clip")), PER_RUN)
 
     tasks = _Tasks()

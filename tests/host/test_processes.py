@@ -11,7 +11,7 @@ import pytest
 import purejaxppo as pp
 from tests.helpers import BATCH, assert_identical, assert_same_results, contents, popen, python, run
 
-SWEEP = {"seeds": 2, "updates": 12_000, "log_points": 77}
+SWEEP = {"seeds": 2, "updates": 20_000, "log_points": 77}
 TRAIN = f"""
 import sys
 from tests.helpers import run
@@ -55,7 +55,9 @@ def test_a_signal_saves_and_exits(tmp_path, unbroken, number):
     process = popen(TRAIN, tmp_path, 1000, PYTHONUNBUFFERED="1")
     assert process.stdout.readline()
     process.send_signal(number)
+    rows = 1 + len(process.stdout.readlines())
     process.communicate(timeout=100)
+    assert rows == len(pp.load(tmp_path).curves)
     assert process.returncode in (128 + number, -number)
     summary = pp.load(tmp_path).summary
     assert summary.steps.any() and not summary.finished.all()
@@ -97,30 +99,36 @@ def test_ten_runs_on_four_devices_and_a_resume_on_one(tmp_path):
 
 
 def on_two_hosts(body, *args):
+    """As SLURM would start them, both on loopback."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+        port = str(probe.getsockname()[1])
     code = f"""if True:
-        import sys, jax
-        jax.distributed.initialize(
-            "{address}", 2, int(sys.argv[1]), coordinator_bind_address="{address}"
-        )
+        import os, sys
         import purejaxppo as pp
         from tests.helpers import run
         {body}"""
-    hosts = [
-        popen(code, host, *args, JAX_PLATFORMS="cpu", GLOO_SOCKET_IFNAME="lo") for host in range(2)
-    ]
+    env = {
+        "SLURM_JOB_ID": "1",
+        "SLURM_STEP_NODELIST": "127.0.0.1",
+        "SLURM_NTASKS": "2",
+        "SLURM_LOCALID": "0",
+        "JAX_COORDINATOR_PORT": port,
+        "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}",
+        "JAX_PLATFORMS": "cpu",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    hosts = [popen(code, *args, SLURM_PROCID=host, **env) for host in "01"]
     return [(*host.communicate(timeout=300), host.returncode) for host in hosts]
 
 
 def test_two_hosts_make_one_set_of_results_and_resume_it(tmp_path):
     settings = {"seeds": 3, "anneal_lr": False, "keep_policies": 2}
-    body = f"""run(out=sys.argv[2], checkpoint_seconds=0, **{settings})
-        results = pp.resume(sys.argv[2], steps={20 * BATCH})
+    body = f"""run(out=sys.argv[1], checkpoint_seconds=0, distributed=True, **{settings})
+        results = pp.resume(sys.argv[1], steps={20 * BATCH})
         print(results.summary.final_return.tolist())
         try:
-            run(out=sys.argv[2])
+            run(out=sys.argv[1])
         except pp.InputError as error:
             print(error)"""
     expected = run(updates=20, **settings | {"keep_policies": 4})
@@ -134,15 +142,15 @@ def test_two_hosts_make_one_set_of_results_and_resume_it(tmp_path):
 
 
 def test_a_signal_to_one_host_stops_and_saves_both(tmp_path):
-    body = """import os, signal
+    body = """import signal
         from purejaxppo.host import scheduler
         run_chunk = scheduler.run_chunk
         def signalling(*args):
             os.kill(os.getpid(), signal.SIGTERM)
             return run_chunk(*args)
-        if sys.argv[1] == "1":
+        if os.environ["SLURM_PROCID"] == "1":
             scheduler.run_chunk = signalling
-        run(seeds=2, updates=10**8, out=sys.argv[2])"""
+        run(seeds=2, updates=10**8, out=sys.argv[1], distributed=True)"""
     assert [code for *_, code in on_two_hosts(body, tmp_path)] == [143, 143]
     assert pp.load(tmp_path).summary.steps.all()
 

@@ -1,5 +1,6 @@
 """`pp.run` in one process."""
 
+import os
 import threading
 
 import jax
@@ -11,6 +12,7 @@ import purejaxppo as pp
 from purejaxppo.host import placement, scheduler
 from purejaxppo.host.groups import make_groups
 from purejaxppo.host.program import build
+from purejaxppo.host.solo import Solo
 from purejaxppo.host.sweep import expand
 from tests.envs import Awkward, Constant, Sign, Uneven
 from tests.helpers import BATCH, SMALL, assert_identical, assert_same_results, run, start
@@ -166,6 +168,19 @@ def test_blocks_train_at_the_same_time(monkeypatch):
     assert run(seeds=2, updates=1).summary.finished.all()
 
 
+def test_large_operations_keep_to_their_worker_s_core_and_give_the_same_run(monkeypatch):
+    monkeypatch.setattr(placement, "usable_cores", lambda: 2)
+    monkeypatch.setattr(scheduler, "CPU_CHUNK_SECONDS", 0)
+    usual, environment = run(seeds=2, evaluations=2), dict(os.environ)
+    monkeypatch.setattr(placement, "_CPU_SPLIT_FROM", 0)
+    on_own_clients = isinstance(
+        build(group(), 2, placement.Machine.local(None), None).advance, Solo
+    )
+    assert on_own_clients == (jax.default_backend() == "cpu")
+    assert_same_results(run(seeds=2, evaluations=2), usual)
+    assert os.environ == environment
+
+
 def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path, capsys):
     results = run(algo=["ppo-clip", "trpo"], steps=100, dry_run=True, out=tmp_path / "out")
     printed = capsys.readouterr().out
@@ -198,6 +213,19 @@ def test_jax_s_settings_are_left_as_they_were():
     before = dict(jax.config.values)
     run()
     assert jax.config.values == before
+
+
+def test_the_caller_s_matmul_precision_reaches_the_compiled_program():
+    seen = set()
+
+    class Watching(Constant):
+        def reward(self, state, action, params):
+            seen.add(jax.config.values["jax_default_matmul_precision"])
+            return 1.0
+
+    with jax.default_matmul_precision("highest"):
+        results = run(Watching())
+    assert seen == {"highest"} == {results.manifest["launches"][0]["matmul_precision"]}
 
 
 @pytest.mark.slow

@@ -143,6 +143,7 @@ def test_a_budget_is_rounded_up_to_a_whole_update(steps, updates):
         ({"env_params": 3}, "a dict or an EnvParams"),
         ({"configs": {"gamma": 0.9}}, "list of dicts"),
         ({"configs": [{"algo": "trpo", "clip": 0.1}]}, "not of trpo"),
+        ({"configs": [{"log_points": 3}]}, "holds for the whole sweep"),
         ({"init_from": "nowhere.safetensors"}, "no policy file"),
         ({"callback": 3}, "must be a function"),
         ({"log_points": [1, 2]}, "log_points must be a whole number"),
