@@ -57,7 +57,8 @@ def growth(scratch: Path, runs: int, steps: int) -> dict[str, float]:
     rate = float(re.findall(r"([\d,]+) steps/s", process.printed)[-1].replace(",", ""))
 
     def statistics_anew() -> None:  # a seed fewer each time, so that no resample is reused
-        results.summary.drop(results.summary.index[-1], inplace=True)
+        last = results.summary.final_return.last_valid_index()
+        results.summary.loc[last, "final_return"] = float("nan")
         results.aggregate()
         results.compare("ppo-clip", "ppo-clip")
 
