@@ -8,6 +8,7 @@ from purejaxppo.errors import InputError
 if TYPE_CHECKING:
     from purejaxppo import advantages, distributions, objectives, trust_region
     from purejaxppo.algorithms import TRPO, PolicyGradient, PPOClip, PPOPenalty
+    from purejaxppo.envs import make_env
     from purejaxppo.host.api import resume, run
     from purejaxppo.host.configure import make_setup
     from purejaxppo.host.policy import Policy, load_policy
@@ -29,6 +30,7 @@ __all__ = [
     "init",
     "load",
     "load_policy",
+    "make_env",
     "make_setup",
     "objectives",
     "resume",
@@ -40,6 +42,7 @@ __all__ = [
 # Names load on first use, so that the command line can answer without importing JAX.
 _HOMES = {
     "algorithms": ("TRPO", "PolicyGradient", "PPOClip", "PPOPenalty"),
+    "envs": ("make_env",),
     "host.api": ("resume", "run"),
     "host.configure": ("make_setup",),
     "host.policy": ("Policy", "load_policy"),

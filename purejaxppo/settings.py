@@ -56,6 +56,9 @@ class LoopSettings:
 @dataclass(frozen=True)
 class PolicyGradientSettings(LoopSettings):
     learning_rate: float = inherited(LoopSettings, "learning_rate", 3e-3)
+    step_kl: float | None = setting(
+        None, "Adapt the policy's step size, from learning_rate, to aim at this KL.", above=0
+    )
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,15 @@ from purejaxppo.minibatch import Batch
 from purejaxppo.objectives import policy_gradient
 from purejaxppo.settings import PolicyGradientSettings
 
+STEP_SIZE_RANGE = (1e-8, 1.0)
+
 
 class PolicyGradient(PolicyGradientSettings, FirstOrder):
     name = "pg"
+
+    def init(self, agent: Agent) -> AlgorithmState:
+        adapted = {} if self.step_kl is None else {"step_size": jnp.float32(self.learning_rate)}
+        return super().init(agent) | adapted
 
     def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Array:
         return policy_gradient(new.log_prob(batch.actions), batch.advantages)
@@ -20,7 +26,13 @@ class PolicyGradient(PolicyGradientSettings, FirstOrder):
     def update(
         self, agent: Agent, state: AlgorithmState, problem: Problem
     ) -> tuple[Agent, AlgorithmState, Metrics]:
-        one_step = problem._replace(order=jnp.arange(self.batch_size)[None])
+        step_size = state.get("step_size", problem.learning_rate)
+        one_step = Problem(problem.batch, jnp.arange(self.batch_size)[None], step_size)
         agent, state = self.fit({"actor": self.actor_loss(agent, state)}, agent, state, one_step)
         agent, state = self.fit({"critic": self.critic_loss(agent)}, agent, state, problem)
-        return agent, *self.review(agent, state, problem)
+        state, metrics = self.review(agent, state, problem)
+        if self.step_kl is not None:
+            kl, target = metrics["kl"], self.step_kl
+            factor = jnp.select([kl > 2 * target, kl < target / 2], [1 / 1.5, 1.5], 1)
+            state |= {"step_size": jnp.clip(step_size * factor, *STEP_SIZE_RANGE)}
+        return agent, state, metrics | {"step_size": step_size}

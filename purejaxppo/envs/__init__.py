@@ -7,23 +7,61 @@ from typing import Any
 
 from purejaxppo.envs.deferred_imports import deferred_imports
 from purejaxppo.envs.task import Step, Task
+from purejaxppo.errors import InputError, first_line, unknown
 
-__all__ = ["Step", "Task", "environment_ids", "make_task"]
+__all__ = ["Step", "Task", "environment_ids", "make_env", "make_task"]
+
+# By the module of `envs.mujoco` that has the class of that name.
+MUJOCO_IDS = {
+    "HalfCheetah-v5": "locomotion",
+    "Hopper-v5": "locomotion",
+    "InvertedDoublePendulum-v5": "pendulums",
+    "InvertedPendulum-v5": "pendulums",
+    "Reacher-v5": "pendulums",
+    "Swimmer-v5": "locomotion",
+    "Walker2d-v5": "locomotion",
+}
 
 
 def environment_ids() -> list[str]:
-    return _gymnax().gymnax_ids()
+    return [*_late("gymnax").registered_envs, *MUJOCO_IDS]
+
+
+def make_env(env_id: str) -> Any:
+    """The environment with this id, as an object with gymnax's interface: to step, or to wrap."""
+    if env_id not in environment_ids():
+        raise unknown("environment", env_id, environment_ids())
+    try:
+        if env_id in MUJOCO_IDS:
+            module = importlib.import_module(f"{__name__}.mujoco.{MUJOCO_IDS[env_id]}")
+            return getattr(module, env_id.removesuffix("-v5"))()
+        return _late("gymnax").make(env_id)[0]
+    except ImportError as error:
+        raise InputError(
+            f"{env_id} needs the mujoco extra ({first_line(error)}): "
+            "pip install 'purejaxppo[mujoco]'."
+        ) from error
+    except OSError as error:
+        raise InputError(f"{env_id} could not fetch its data: {first_line(error)}.") from error
 
 
 def make_task(env: Any) -> Task:
-    adapter = _gymnax()
     if isinstance(env, str):
-        return adapter.make_gymnax(env)
-    return env if isinstance(env, adapter.GymnaxTask) else adapter.GymnaxTask(env)
+        return _task_by_id(env)
+    return env if isinstance(env, _adapter()) else _adapter()(env)
 
 
 @functools.cache
-def _gymnax() -> ModuleType:
-    """Imported late, as it starts a JAX back end; and without its plotting, which takes 2 s."""
+def _task_by_id(env_id: str) -> Task:
+    return _adapter()(make_env(env_id), env_id)
+
+
+def _adapter() -> Any:
+    return _late(f"{__name__}.gymnax_task").GymnaxTask
+
+
+@functools.cache
+def _late(module: str) -> ModuleType:
+    """Importing gymnax starts a JAX back end, so it waits; and so does its plotting, of 2 s."""
     with deferred_imports("matplotlib.pyplot", "seaborn"):
-        return importlib.import_module("purejaxppo.envs.gymnax_task")
+        return importlib.import_module(module)

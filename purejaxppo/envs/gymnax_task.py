@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +16,7 @@ from jax import Array
 from purejaxppo.branching import replace_where
 from purejaxppo.envs.task import Step
 from purejaxppo.envs.traits import traits
-from purejaxppo.errors import InputError, first_line, unknown
+from purejaxppo.errors import InputError
 from purejaxppo.spaces import (
     ACTION_MASK,
     Actions,
@@ -27,20 +26,6 @@ from purejaxppo.spaces import (
     Part,
     named_leaves,
 )
-
-
-def gymnax_ids() -> list[str]:
-    return list(gymnax.registered_envs)
-
-
-@functools.cache
-def make_gymnax(env_id: str) -> "GymnaxTask":
-    if env_id not in gymnax.registered_envs:
-        raise unknown("environment", env_id, gymnax.registered_envs)
-    try:
-        return GymnaxTask(gymnax.make(env_id)[0], env_id)
-    except OSError as error:
-        raise InputError(f"{env_id} could not fetch its data: {first_line(error)}.") from error
 
 
 class GymnaxTask:
@@ -55,6 +40,7 @@ class GymnaxTask:
                 )
         self.env = env
         self.id = env_id
+        self.calls_host = getattr(env, "calls_host", False)
         self.name = env_id or str(getattr(env, "name", type(env).__name__))
         self._traits = frozenset(traits(env).items())
         # gymnax's own `step` computes a reset every time. Unless something overrides it, we call

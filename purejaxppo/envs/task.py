@@ -23,6 +23,7 @@ class Task(Protocol):
 
     name: str
     id: str | None  # None for a user's own object
+    calls_host: bool  # each step leaves the compiled program, at a price that runs can share
 
     @property
     def default_params(self) -> Any: ...

@@ -37,8 +37,8 @@ class Job:
 
     def __post_init__(self) -> None:
         self.record = RecordSettings(**self.manifest["record"])
-        self.machine = Machine.local(self.settings.memory_limit)
         self.own_members = [hosts.own_members(group.runs) for group in self.ledger.groups]
+        self.machine = Machine.local(self.settings.memory_limit, sum(map(len, self.own_members)))
         self.written = self.folder if hosts.is_leader() else None
 
     def compile(self) -> dict[int, Program]:

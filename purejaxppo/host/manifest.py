@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import importlib.metadata
 import platform
+import sys
 from typing import Any
 
 import jax
@@ -44,7 +45,8 @@ def make_manifest(cells: list[Cell], record: RecordSettings) -> tuple[Manifest, 
 
 def describe_launch() -> dict[str, Any]:
     """What a result depends on beside its settings."""
-    packages = ("purejaxppo", "jax", "jaxlib", "flax", "optax", "gymnax", "orbax-checkpoint")
+    packages = ["purejaxppo", "jax", "jaxlib", "flax", "optax", "gymnax", "orbax-checkpoint"]
+    packages += [name for name in ("mujoco", "gymnasium") if name in sys.modules]
     return {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "versions": {"python": platform.python_version()} | {p: _version(p) for p in packages},

@@ -16,6 +16,7 @@ from purejaxppo.loop import Setup
 # a core's cache. These two limits were the best of those measured (docs/performance.md).
 _CPU_WORKING_SET = 1_200_000
 _CPU_MOST_SIDE_BY_SIDE = 8
+_CPU_MOST_PER_HOST_CALL = 16
 _CPU_SPLIT_FROM = 500_000  # bytes of a minibatch from which XLA splits its products
 _MOST_SOLO_WORKERS = 16  # each adds about half a second before training starts
 
@@ -28,9 +29,10 @@ class Machine:
     is_cpu: bool
     threads: int  # blocks that train at the same time
     memory: int  # bytes that training may take on each device
+    runs: int  # that it trains, in all groups
 
     @classmethod
-    def local(cls, memory_limit: float | None) -> Self:
+    def local(cls, memory_limit: float | None, runs: int) -> Self:
         devices = tuple(jax.local_devices())
         is_cpu = devices[0].platform == "cpu"
         if is_cpu:
@@ -39,7 +41,8 @@ class Machine:
             stats = devices[0].memory_stats() or {}
             free = stats.get("bytes_limit", 16e9) - stats.get("bytes_in_use", 0)
         memory = int(0.85 * free if memory_limit is None else memory_limit * 1e9)
-        return cls(devices, is_cpu, -(-usable_cores() // len(devices)) if is_cpu else 1, memory)
+        threads = -(-usable_cores() // len(devices)) if is_cpu else 1
+        return cls(devices, is_cpu, threads, memory, runs)
 
     def width(self, setup: Setup, runs: int) -> int:
         """Runs side by side on each device, before the compiled program's memory is known."""
@@ -52,7 +55,10 @@ class Machine:
             )
             return even_width(share, self.memory // least)
         in_cache = _CPU_WORKING_SET // _minibatch_bytes(setup)
-        widest = max(1, min(in_cache, _CPU_MOST_SIDE_BY_SIDE, share // self.threads))
+        most, threads = _CPU_MOST_SIDE_BY_SIDE, self.threads
+        if setup.task.calls_host:  # a call per block and step: as few blocks as fill the cores
+            most, threads = _CPU_MOST_PER_HOST_CALL, -(-threads * runs // self.runs)
+        widest = max(1, min(in_cache, most, share // threads))
         # A block that is not full costs as much as one that is.
         return next(width for width in range(widest, 0, -1) if -share % width <= share // 16)
 

@@ -29,7 +29,8 @@ _PPO_PAPER = {
 _PAPER: dict[str, dict[str, Any]] = {
     "ppo-clip": {**_PPO_PAPER, "clip": 0.2},
     "ppo-penalty": {**_PPO_PAPER, "kl_target": 0.01, "kl_coef": 1.0},
-    "pg": _PPO_PAPER,
+    # Its baseline adapts the step size, as in the course code that its footnote points to.
+    "pg": {**_PPO_PAPER, "step_kl": 2e-3},
     # openai/baselines, trpo_mpi, on MuJoCo.
     "trpo": {
         "num_envs": 1,

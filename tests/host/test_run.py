@@ -23,7 +23,7 @@ def accelerator(monkeypatch):
     """Place runs as on an accelerator: all side by side, as far as its memory allows."""
 
     def pretend(memory):
-        machine = placement.Machine(tuple(jax.local_devices()), False, 1, memory)
+        machine = placement.Machine(tuple(jax.local_devices()), False, 1, memory, 1)
         monkeypatch.setattr(placement.Machine, "local", lambda limit: machine)
         return machine
 
@@ -128,7 +128,7 @@ def group(**settings):
 
 
 def test_device_memory_does_not_depend_on_the_budget():
-    machine = placement.Machine.local(None)
+    machine = placement.Machine.local(None, 2)
     small, large = (build(group(steps=steps), 1, machine, None) for steps in (1e6, 1e9))
     assert small.device_bytes == large.device_bytes > 0
 
@@ -151,7 +151,7 @@ def test_a_run_too_large_for_the_device_is_refused(tmp_path):
 @pytest.mark.parametrize("cores", [1, 2, 16])
 @pytest.mark.parametrize("runs", [1, 3, 10, 32, 101, 1000])
 def test_every_core_gets_a_block_and_few_lanes_are_idle(cores, runs):
-    width = placement.Machine((None,), True, cores, 10**9).width(group().setups, runs)
+    width = placement.Machine((None,), True, cores, 10**9, runs).width(group().setups, runs)
     blocks = -(-runs // width)
     assert blocks >= min(cores, runs) and blocks * width <= 1.07 * runs
 
@@ -174,7 +174,7 @@ def test_large_operations_keep_to_their_worker_s_core_and_give_the_same_run(monk
     usual, environment = run(seeds=2, evaluations=2), dict(os.environ)
     monkeypatch.setattr(placement, "_CPU_SPLIT_FROM", 0)
     on_own_clients = isinstance(
-        build(group(), 2, placement.Machine.local(None), None).advance, Solo
+        build(group(), 2, placement.Machine.local(None, 2), None).advance, Solo
     )
     assert on_own_clients == (jax.default_backend() == "cpu")
     assert_same_results(run(seeds=2, evaluations=2), usual)

@@ -1,0 +1,61 @@
+"""What the experiments share: their flags, resumable sweeps, and where results go."""
+
+import argparse
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import purejaxppo as pp
+
+RESULTS = Path(__file__).parent / "results"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    quick: bool
+    tasks: list[str]
+    out: Path  # figures and small tables
+    runs: Path  # run folders
+
+    def sweep(self, name: str, **settings: Any) -> pp.Results:
+        """`pp.run`, or a resume if the same sweep was started before."""
+        digest = hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()[:8]
+        folder = self.runs / f"{name}-{digest}"
+        if not (folder / "run.json").exists():
+            return pp.run(out=folder, **settings)
+        return pp.resume(folder, env=settings["env"])
+
+    def table(self, name: str, rows: pd.DataFrame) -> None:
+        rows.to_csv(self.out / f"{name}.csv", index=False, float_format="%.6g")
+
+    def table_by_task(self, name: str, rows: pd.DataFrame) -> pd.DataFrame:
+        """Replace the rows of the tasks in `rows`, keep those of the others, and give them all."""
+        path = self.out / f"{name}.csv"
+        if path.exists():
+            kept = pd.read_csv(path)
+            rows = pd.concat([kept[~kept["env"].isin(rows["env"])], rows])
+        rows = rows.sort_values("env", kind="stable", ignore_index=True)
+        if "run" in rows:
+            rows["run"] = rows.index
+        self.table(name, rows)
+        return pd.read_csv(path)
+
+
+def start(folder: str, about: str | None, tasks: Sequence[str] = ()) -> Experiment:
+    """Read the command line. With `tasks`, it can name some of them; a quick run takes the first."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--quick", action="store_true", help="a small run, to see that it works")
+    parser.add_argument("--out", type=Path, help="where figures and tables go")
+    parser.add_argument("--runs", type=Path, default="runs", help="where run folders go")
+    if tasks:
+        parser.add_argument("--tasks", nargs="+", choices=tasks, help="the tasks to run now")
+    given = parser.parse_args()
+    runs = given.runs / folder
+    out = given.out or (runs / "quick" if given.quick else RESULTS / folder)
+    out.mkdir(parents=True, exist_ok=True)
+    chosen = getattr(given, "tasks", None) or list(tasks[:1] if given.quick else tasks)
+    return Experiment(given.quick, chosen, out, runs)
