@@ -2,14 +2,18 @@
 
 import argparse
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import matplotlib as mpl
 import pandas as pd
+from matplotlib.figure import Figure
 
 import purejaxppo as pp
+from purejaxppo.host.plot import STYLE, save
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -29,6 +33,14 @@ class Experiment:
             return pp.run(out=folder, **settings)
         return pp.resume(folder, env=settings["env"])
 
+    @contextmanager
+    def figure(self, name: str, width: float, height: float) -> Iterator[Figure]:
+        """A blank figure in the product's style, saved when the block ends."""
+        with mpl.rc_context(STYLE):
+            figure = Figure((width, height), layout="constrained")
+            yield figure
+        save(figure, self.out / f"{name}.png")
+
     def table(self, name: str, rows: pd.DataFrame) -> None:
         rows.to_csv(self.out / f"{name}.csv", index=False, float_format="%.6g")
 
@@ -46,7 +58,7 @@ class Experiment:
 
 
 def start(folder: str, about: str | None, tasks: Sequence[str] = ()) -> Experiment:
-    """Read the command line. With `tasks`, it can name some of them; a quick run takes the first."""
+    """Read the command line, which can name some of `tasks`. A quick run takes the first."""
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--quick", action="store_true", help="a small run, to see that it works")
     parser.add_argument("--out", type=Path, help="where figures and tables go")

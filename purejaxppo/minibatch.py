@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from purejaxppo.agent import Inputs
 from purejaxppo.distributions import Distribution
 from purejaxppo.networks import Params
+from purejaxppo.objectives import importance_ratio
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
 
@@ -26,6 +27,10 @@ class Batch(NamedTuple):
     old_values: Array
     advantages: Array
     value_targets: Array
+
+    def ratio(self, new: Distribution) -> Array:
+        """How much more likely each action is under `new`."""
+        return importance_ratio(new.log_prob(self.actions), self.old_log_probs)
 
     def take(self, rows: Array) -> "Batch":
         return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), self)

@@ -7,7 +7,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import purejaxppo as pp
-from purejaxppo.algorithms.base import FirstOrder, Problem, ratio
+from purejaxppo.algorithms.base import FirstOrder, Problem
 from purejaxppo.algorithms.ppo import KL_COEF_RANGE
 from purejaxppo.minibatch import Batch, Learner, descend, start_optimizer
 from tests.envs import Target
@@ -34,7 +34,7 @@ def update(algo, agent, state, problem):
 
 def measure(agent, batch):
     new = agent.distribution(batch.inputs)
-    return (ratio(new, batch) * batch.advantages).mean(), batch.old.kl(new).mean()
+    return (batch.ratio(new) * batch.advantages).mean(), batch.old.kl(new).mean()
 
 
 def test_an_update_improves_the_surrogate_and_the_critic_and_reports_its_kl(algo):
@@ -104,7 +104,7 @@ def test_a_clip_and_a_penalty_hold_the_policy_back():
 def test_clip_fraction_counts_the_ratios_outside_the_range():
     algo, agent, state, problem = prepare("ppo-clip", clip=0.05)
     after, _, metrics = update(algo, agent, state, problem)
-    ratios = np.asarray(ratio(after.distribution(problem.batch.inputs), problem.batch))
+    ratios = np.asarray(problem.batch.ratio(after.distribution(problem.batch.inputs)))
     assert 0 < metrics["clip_fraction"] == np.mean((ratios < 0.95) | (ratios > 1.05)) < 1
 
 

@@ -12,7 +12,7 @@ from purejaxppo.errors import InputError
 from purejaxppo.fields import settings_of
 from purejaxppo.minibatch import Batch, Learner, Loss, descend, start_optimizer
 from purejaxppo.networks import Params
-from purejaxppo.objectives import importance_ratio, value_loss
+from purejaxppo.objectives import value_loss
 from purejaxppo.settings import LoopSettings
 
 Metrics = dict[str, Array]
@@ -127,8 +127,3 @@ class FirstOrder(Algorithm):
         losses = {"actor": self.actor_loss(agent, state), "critic": self.critic_loss(agent)}
         agent, state = self.fit(losses, agent, state, problem)
         return agent, *self.review(agent, state, problem)
-
-
-def ratio(new: Distribution, batch: Batch) -> Array:
-    """The importance ratio of each action in `batch`."""
-    return importance_ratio(new.log_prob(batch.actions), batch.old_log_probs)

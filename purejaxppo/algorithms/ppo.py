@@ -10,7 +10,6 @@ from purejaxppo.algorithms.base import (
     FirstOrder,
     Metrics,
     Problem,
-    ratio,
 )
 from purejaxppo.distributions import Distribution
 from purejaxppo.minibatch import Batch
@@ -31,15 +30,15 @@ class PPOClip(PPOClipSettings, PPO):
 
     def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Array:
         if self.clip is None:
-            return surrogate(ratio(new, batch), batch.advantages)
-        return clipped_surrogate(ratio(new, batch), batch.advantages, self.clip)
+            return surrogate(batch.ratio(new), batch.advantages)
+        return clipped_surrogate(batch.ratio(new), batch.advantages, self.clip)
 
     def review(
         self, agent: Agent, state: AlgorithmState, problem: Problem
     ) -> tuple[AlgorithmState, Metrics]:
         sample = problem.sample(DIAGNOSTIC_SAMPLE)
         new = agent.distribution(sample.inputs)
-        clipped = jnp.abs(ratio(new, sample) - 1) > (jnp.inf if self.clip is None else self.clip)
+        clipped = jnp.abs(sample.ratio(new) - 1) > (jnp.inf if self.clip is None else self.clip)
         return state, {"kl": sample.old.kl(new).mean(), "clip_fraction": clipped.mean()}
 
 
@@ -51,7 +50,7 @@ class PPOPenalty(PPOPenaltySettings, PPO):
 
     def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Array:
         kl = batch.old.kl(new)
-        return penalized_surrogate(ratio(new, batch), batch.advantages, kl, state["kl_coef"])
+        return penalized_surrogate(batch.ratio(new), batch.advantages, kl, state["kl_coef"])
 
     def review(
         self, agent: Agent, state: AlgorithmState, problem: Problem

@@ -7,7 +7,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from purejaxppo.agent import Agent
-from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics, Problem, ratio
+from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics, Problem
 from purejaxppo.distributions import Distribution
 from purejaxppo.minibatch import Batch
 from purejaxppo.objectives import surrogate
@@ -30,7 +30,7 @@ class TRPO(TRPOSettings, Algorithm):
         def objective_and_kl(params: Array) -> tuple[Array, Array]:
             new = policy(params, batch)
             bonus = self.entropy_coef * new.entropy().mean()
-            return surrogate(ratio(new, batch), batch.advantages) + bonus, batch.old.kl(new).mean()
+            return surrogate(batch.ratio(new), batch.advantages) + bonus, batch.old.kl(new).mean()
 
         (before, _), gradient = jax.value_and_grad(objective_and_kl, has_aux=True)(params)
 

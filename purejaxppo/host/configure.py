@@ -103,7 +103,9 @@ def configure(task: Task, algo: Any, given: dict[str, Any]) -> Config:
     kind = algorithm_class(algo)
     start = given.get("init_from")
     run = RunSettings(**read_settings(settings_of(RunSettings), {**given, "init_from": None}))
-    values = preset_settings(run.preset, task.name, kind.name)
+    # A user's variant starts from its parent's preset, so that the two compare fairly.
+    family = next((name for name, parent in ALGORITHMS.items() if issubclass(kind, parent)), "")
+    values = preset_settings(run.preset, task.name, family)
     if start is not None:
         start = start if isinstance(start, Agent) else load_policy(start)
         values |= _architecture(start)

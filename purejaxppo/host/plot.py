@@ -65,7 +65,7 @@ def plot(
         figure, panels = _panels(tasks)
         handles = []
         for index, (key, runs) in enumerate(lines):
-            look = {"color": COLOURS[index % 7], "dashes": _DASHES[index % 8], "linewidth": 1.4}
+            look = line_style(index)
             for task, own in split(runs, ["env"]):
                 if x == "step":
                     sound = own.loc[own["status"] == "ok", "run"]
@@ -92,6 +92,10 @@ def plot(
         if path is not None:
             save(figure, path)
     return figure
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % 7], "dashes": _DASHES[index % 8], "linewidth": 1.4}
 
 
 def save(figure: Figure, path: str | os.PathLike) -> None:

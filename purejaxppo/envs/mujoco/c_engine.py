@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import queue
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 
 from purejaxppo.envs.mujoco.model import Simulation, load_model
+
+_this_thread = threading.local()
 
 
 def simulate(simulation: Simulation, qpos: Array, qvel: Array, ctrl: Array) -> dict[str, Array]:
@@ -48,6 +51,7 @@ class _Stepper:
         self.idle: dict[int, queue.SimpleQueue[_Simulators]] = {}
 
     def __call__(self, context: Any, output: Any, given: Any) -> None:
+        _keep_thread_state()
         results = np.asarray(output).reshape(-1, self.width)
         idle = self.idle.get(len(results)) or self.idle.setdefault(
             len(results), queue.SimpleQueue()
@@ -78,6 +82,15 @@ class _Simulators:
         else:
             self.batch.forward()
         np.concatenate(self.fields, axis=1, out=results)
+
+
+def _keep_thread_state() -> None:
+    """Python would make a state for XLA's thread at each call and unmap it after, stalling all cores.
+
+    One more claim on it, never released, makes it last as long as the thread.
+    """
+    if not hasattr(_this_thread, "kept"):
+        _this_thread.kept = ctypes.pythonapi.PyGILState_Ensure()
 
 
 def _stop_profiler() -> None:

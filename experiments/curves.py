@@ -1,0 +1,38 @@
+"""Learning curves as a small table, and the panels that are drawn from it."""
+
+import math
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+import purejaxppo as pp
+from purejaxppo.host.plot import line_style
+
+ALGORITHMS = ["ppo-clip", "ppo-penalty", "trpo", "pg"]
+
+
+def over_seeds(results: pp.Results) -> pd.DataFrame:
+    """The mean, lowest and highest return over seeds, at each log point."""
+    curves = results.curves.merge(results.summary[["run", "env", "algo"]])
+    by_point = curves.groupby(["env", "algo", "step"], sort=False)["episode_return"]
+    return by_point.agg(mean="mean", low="min", high="max").round(2).reset_index()
+
+
+def draw(figure: Figure, table: pd.DataFrame, columns: int) -> dict[str, Axes]:
+    """A panel for each task of an `over_seeds` table."""
+    tasks = table["env"].unique()
+    panels = {}
+    for place, task in enumerate(tasks, start=1):
+        panel = figure.add_subplot(math.ceil(len(tasks) / columns), columns, place, title=task)
+        for algo, line in table[table["env"] == task].groupby("algo", sort=False):
+            style = line_style(ALGORITHMS.index(str(algo)))
+            panel.plot(line["step"], line["mean"], label=algo, **style)
+            band = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
+            panel.fill_between(line["step"], line["low"], line["high"], **band)
+        panel.set(xlabel="environment steps", ylabel="episode return")
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        panel.locator_params("x", nbins=5)
+        panels[task] = panel
+    return panels
