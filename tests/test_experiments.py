@@ -1,10 +1,12 @@
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 from experiments.benchmark.workloads import SUITES
-from tests.helpers import ROOT
+from experiments.common import Experiment
+from tests.helpers import BATCH, ROOT, SMALL
 
 
 def test_flop_counts_match_a_count_by_hand():
@@ -24,3 +26,34 @@ def test_flop_counts_match_a_count_by_hand():
 def test_the_benchmarks_run(tmp_path, arguments, table, row):
     subprocess.run([sys.executable, "-m", *arguments, "--out", tmp_path], cwd=ROOT, check=True)
     assert row in (tmp_path / table).read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        ("ppo_paper.figure2", "figure2"),
+        ("ppo_paper.figure3", "figure3"),
+        ("ppo_paper.table1", "table1"),
+    ],
+)
+def test_each_experiment_draws_its_figure_and_writes_its_table(tmp_path, script, name):
+    flags = ["--quick", "--out", tmp_path, "--runs", tmp_path / "runs"]
+    subprocess.run([sys.executable, "-m", f"experiments.{script}", *flags], cwd=ROOT, check=True)
+    assert (tmp_path / f"{name}.png").stat().st_size > 10_000
+    assert pd.read_csv(tmp_path / f"{name}.csv").select_dtypes("number").notna().any(axis=None)
+
+
+def test_an_experiment_resumes_its_own_sweep_and_no_other(tmp_path):
+    experiment = Experiment(True, [], tmp_path, tmp_path)
+    settings = {"env": "CartPole-v1", "steps": 2 * BATCH, "progress": False, **SMALL}
+    experiment.sweep("a", **settings)
+    assert len(experiment.sweep("a", **settings).manifest["launches"]) == 2
+    assert experiment.sweep("a", **settings | {"steps": BATCH}).summary.steps[0] == BATCH
+
+
+def test_a_task_replaces_only_its_own_rows(tmp_path):
+    experiment = Experiment(True, [], tmp_path, tmp_path)
+    for env, scores in [("b", [1, 2]), ("a", [3]), ("b", [4])]:
+        table = experiment.table_by_task("t", pd.DataFrame({"run": 0, "env": env, "x": scores}))
+    assert table.to_dict("list") == {"run": [0, 1], "env": ["a", "b"], "x": [3, 4]}

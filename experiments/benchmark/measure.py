@@ -24,7 +24,7 @@ def peer_python(peer: str, peers: Path, gpu: bool) -> Path:
     jax = f"jax{'[cuda13]' if gpu else ''}=={importlib.metadata.version('jax')}"
     needs = {
         "rejax": ["rejax==0.1.3", "gymnax==0.0.9", jax],
-        "sb3": ["sb3-contrib>=2.7,<3", "torch==2.13.0"],
+        "sb3": ["sb3-contrib>=2.7,<3", "torch==2.13.0", "gymnasium[mujoco]"],
     }[peer]
     python, stamp = peers / peer / "bin" / "python", peers / peer / "installed.txt"
     if not stamp.exists() or stamp.read_text() != " ".join(needs):

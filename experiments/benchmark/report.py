@@ -19,7 +19,7 @@ NAMES = {
     "penalty": "ours: ppo-penalty, cold cache",
     "rejax": "rejax",
     "rejax-pmap": "rejax, pmap by hand",
-    "sb3": "sb3-contrib",
+    "sb3": "Stable-Baselines3",
 }
 
 
@@ -44,7 +44,7 @@ def write_report(rows: pd.DataFrame, path: Path) -> str:
         peer = rounds[peer_name]
         for name in sorted(rounds, key=list(NAMES).index):
             runs = rounds[name]
-            # sb3-contrib runs only one seed a core, so its process time is not comparable.
+            # Stable-Baselines3 runs only one seed a core, so its process time is not comparable.
             whole = "sb3" not in (name, peer_name)
             lines.append(
                 [

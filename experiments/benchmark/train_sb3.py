@@ -1,4 +1,4 @@
-"""Trains the TRPO workload with sb3-contrib, one seed on each core, in its own environment.
+"""Trains a workload with Stable-Baselines3, one seed on each core, in its own environment.
 
 Its seeds are separate processes, so one round of them gives its rate for any number of seeds.
 """
@@ -14,18 +14,25 @@ from typing import Any
 def train(work: dict[str, Any], seed: int) -> tuple[float, float]:
     import torch
     from sb3_contrib import TRPO
+    from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
 
     torch.set_num_threads(1)
-    model = TRPO(
+    if work["algo"] == "trpo":
+        algorithm, own = (
+            TRPO,
+            {"n_critic_updates": work["epochs"], "cg_max_steps": work["cg_steps"]},
+        )
+    else:
+        algorithm, own = PPO, {"n_epochs": work["epochs"]}
+    model = algorithm(
         "MlpPolicy",
         make_vec_env(work["env"], work["num_envs"], seed),
         n_steps=work["rollout_steps"],
         batch_size=work["num_envs"] * work["rollout_steps"] // work["minibatches"],
-        n_critic_updates=work["epochs"],
-        cg_max_steps=work["cg_steps"],
         seed=seed,
         device="cpu",
+        **own,
     )
     began = time.perf_counter()
     model.learn(work["steps"])

@@ -72,6 +72,12 @@ SUITES = {
             "trpo", "CartPole-v1", 8, 4, 512, 5, 16, 200_000, ("python", "sb3", "cli"), algo="trpo"
         ),
     ],
+    "mujoco": [
+        Workload(
+            "hopper-paper", "Hopper-v5", 12, 1, 2048, 10, 32, 30_000, ("python", "sb3", "cli")
+        ),
+        Workload("walker-16-envs", "Walker2d-v5", 12, 16, 128, 4, 8, 30_000, ("python", "sb3")),
+    ],
     # Other tasks and shapes, to show that the gain is not particular to the ones above.
     "other": [
         Workload("3-runs", "Acrobot-v1", 3, 16, 128, 4, 8, 400_000),

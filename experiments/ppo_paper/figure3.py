@@ -28,7 +28,8 @@ def main() -> None:
         with experiment.figure("figure3", 11.5, 5.4) as figure:
             draw(figure, experiment.table_by_task("curves", curves.over_seeds(results)))
     print(scores.to_string(index=False))
-    print(scores.groupby("algo")["over_baselines"].mean().dropna().to_string())
+    for algo, ratio in scores.groupby("algo")["over_baselines"].mean().dropna().items():
+        print(f"{algo} over baselines, on the tasks with positive returns: {ratio:.2f}")
 
 
 def compared(summary: pd.DataFrame) -> pd.DataFrame:

@@ -8,13 +8,14 @@ from typing import Any
 
 import jax
 
+from purejaxppo.cores import usable_cores
 from purejaxppo.errors import first_line
 from purejaxppo.host import hosts
 from purejaxppo.host.compile_cache import persistent_cache
 from purejaxppo.host.folder import Folder
 from purejaxppo.host.ledger import Kept, Ledger
 from purejaxppo.host.live import Callback, LiveLog
-from purejaxppo.host.placement import Machine, usable_cores
+from purejaxppo.host.placement import Machine
 from purejaxppo.host.program import Program, build
 from purejaxppo.host.progress import ProgressBar
 from purejaxppo.host.saver import Saver

@@ -1,7 +1,6 @@
 """Decides, from shapes and the device alone, how many runs go side by side and on what."""
 
 import functools
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,6 +9,7 @@ import jax
 import numpy as np
 import psutil
 
+from purejaxppo.cores import usable_cores
 from purejaxppo.loop import Setup
 
 # On a CPU, runs side by side share the overhead of each small operation, but they must also share
@@ -96,11 +96,6 @@ def even_width(runs: int, at_most: int) -> int:
     """The width that takes `runs` in as few waves as `at_most` allows, all about as full."""
     waves = -(-runs // max(1, at_most))
     return -(-runs // waves)
-
-
-def usable_cores() -> int:
-    """Those that this process may run on, which under a scheduler are not all there are."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.lru_cache(maxsize=256)

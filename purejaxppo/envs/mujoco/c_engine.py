@@ -3,11 +3,11 @@
 The call is pure. Its simulators are scratch space, and all that matters in them is overwritten.
 """
 
+import collections
 import ctypes
 import functools
 import itertools
 import math
-import queue
 import threading
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,10 @@ from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 
+from purejaxppo.cores import usable_cores
 from purejaxppo.envs.mujoco.model import Simulation, load_model
 
-_this_thread = threading.local()
+_LEAST_PER_THREAD = 8  # environments; for fewer, waking a thread takes longer than their physics
 
 
 def simulate(simulation: Simulation, qpos: Array, qvel: Array, ctrl: Array) -> dict[str, Array]:
@@ -48,30 +49,29 @@ class _Stepper:
             name: (slice(end - math.prod(shape), end), shape)
             for (name, shape), end in zip(shapes.items(), ends, strict=True)
         }
-        self.idle: dict[int, queue.SimpleQueue[_Simulators]] = {}
+        self.idle: dict[tuple[int, int], list[_Simulators]] = collections.defaultdict(list)
 
     def __call__(self, context: Any, output: Any, given: Any) -> None:
-        _keep_thread_state()
         results = np.asarray(output).reshape(-1, self.width)
-        idle = self.idle.get(len(results)) or self.idle.setdefault(
-            len(results), queue.SimpleQueue()
-        )
-        try:
-            simulators = idle.get_nowait()
-        except queue.Empty:  # each thread that trains needs its own
-            simulators = _Simulators(self.model, len(results), tuple(self.layout))
-        simulators.run(np.asarray(given).reshape(len(results), -1), self.frames, results)
-        idle.put(simulators)
+        count = len(results)
+        with _callers as cores:
+            threads = max(1, min(cores, count // _LEAST_PER_THREAD))
+            idle = self.idle[count, threads]
+            try:
+                simulators = idle.pop()
+            except IndexError:  # each caller needs its own
+                simulators = _Simulators(Batch(self.model, count, threads), tuple(self.layout))
+            simulators.run(np.asarray(given).reshape(count, -1), self.frames, results)
+            idle.append(simulators)
 
 
 class _Simulators:
-    def __init__(self, model: mujoco.MjModel, count: int, fields: tuple[str, ...]) -> None:
-        self.batch = Batch(model, count, nthread=1)
-        self.blank = self.batch.state.copy()
-        self.coordinates = model.nq + model.nv
-        self.qpos_and_qvel = self.batch.state[:, 1 : 1 + self.coordinates]  # after the time
-        self.ctrl = self.batch.bind("ctrl")
-        self.fields = [self.batch.bind(name).reshape(count, -1) for name in fields]
+    def __init__(self, batch: Batch, fields: tuple[str, ...]) -> None:
+        self.batch, self.blank = batch, batch.state.copy()
+        self.coordinates = batch.model.nq + batch.model.nv
+        self.qpos_and_qvel = batch.state[:, 1 : 1 + self.coordinates]  # after the time
+        self.ctrl = batch.bind("ctrl")
+        self.fields = [batch.bind(name).reshape(batch.nsim, -1) for name in fields]
 
     def run(self, given: np.ndarray, frames: int, results: np.ndarray) -> None:
         self.batch.state[:] = self.blank  # also the solver's warm start, which is another run's
@@ -84,13 +84,24 @@ class _Simulators:
         np.concatenate(self.fields, axis=1, out=results)
 
 
-def _keep_thread_state() -> None:
-    """Python would make a state for XLA's thread at each call and unmap it after, stalling all cores.
+class _Callers:
+    """Shares the cores among the threads that lately called at once. No result depends on it."""
 
-    One more claim on it, never released, makes it last as long as the thread.
-    """
-    if not hasattr(_this_thread, "kept"):
-        _this_thread.kept = ctypes.pythonapi.PyGILState_Ensure()
+    def __init__(self) -> None:
+        self.cores, self.inside, self.lately = usable_cores(), set[int](), 1.0
+        self.this_thread = threading.local()
+
+    def __enter__(self) -> int:
+        # Python would make a state for XLA's thread at each call and unmap it after, which stalls
+        # every core. One more claim on that state, never released, makes it last.
+        if not hasattr(self.this_thread, "claim"):
+            self.this_thread.claim = ctypes.pythonapi.PyGILState_Ensure()
+        self.inside.add(threading.get_ident())
+        self.lately = max(len(self.inside), 0.999 * self.lately)
+        return self.cores // math.ceil(self.lately)
+
+    def __exit__(self, *error: object) -> None:
+        self.inside.remove(threading.get_ident())
 
 
 def _stop_profiler() -> None:
@@ -103,4 +114,5 @@ def _stop_profiler() -> None:
         ctypes.c_void_p.in_dll(library, "mjcb_time").value = None
 
 
+_callers = _Callers()
 _stepper = functools.cache(_Stepper)
