@@ -7,9 +7,17 @@ from purejaxppo.errors import InputError
 
 if TYPE_CHECKING:
     from purejaxppo import advantages, distributions, objectives, trust_region
-    from purejaxppo.algorithms import TRPO, PolicyGradient, PPOClip, PPOPenalty
+    from purejaxppo.algorithms import (
+        TRPO,
+        Algorithm,
+        FirstOrder,
+        PolicyGradient,
+        PPOClip,
+        PPOPenalty,
+    )
     from purejaxppo.envs import make_env
     from purejaxppo.host.api import resume, run
+    from purejaxppo.host.check import check_env
     from purejaxppo.host.configure import make_setup
     from purejaxppo.host.policy import Policy, load_policy
     from purejaxppo.host.results import Results, load
@@ -17,6 +25,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "TRPO",
+    "Algorithm",
+    "FirstOrder",
     "InputError",
     "PPOClip",
     "PPOPenalty",
@@ -26,6 +36,7 @@ __all__ = [
     "Setup",
     "State",
     "advantages",
+    "check_env",
     "distributions",
     "init",
     "load",
@@ -41,9 +52,10 @@ __all__ = [
 
 # Names load on first use, so that the command line can answer without importing JAX.
 _HOMES = {
-    "algorithms": ("TRPO", "PolicyGradient", "PPOClip", "PPOPenalty"),
+    "algorithms": ("TRPO", "Algorithm", "FirstOrder", "PolicyGradient", "PPOClip", "PPOPenalty"),
     "envs": ("make_env",),
     "host.api": ("resume", "run"),
+    "host.check": ("check_env",),
     "host.configure": ("make_setup",),
     "host.policy": ("Policy", "load_policy"),
     "host.results": ("Results", "load"),

@@ -17,17 +17,16 @@ def replace_where(mask: Array, make: Callable[[], T], current: T) -> T:
     for the host, so it is always called there.
     """
 
-    def replaced() -> T:
-        return jax.tree.map(
-            lambda new, old: jnp.where(mask.reshape(mask.shape + (1,) * (old.ndim - 1)), new, old),
-            make(),
-            current,
-        )
-
     if not jax.tree.leaves(current):
         return current
     needed = jax.lax.platform_dependent(mask, cpu=_any, default=lambda _: jnp.bool(True))
-    return jax.lax.cond(_any(needed), replaced, lambda: current)
+    return jax.lax.cond(_any(needed), lambda: where_rows(mask, make(), current), lambda: current)
+
+
+def where_rows(mask: Array, picked: T, others: T) -> T:
+    return jax.tree.map(
+        lambda a, b: jnp.where(mask.reshape(mask.shape + (1,) * (b.ndim - 1)), a, b), picked, others
+    )
 
 
 @jax.custom_batching.custom_vmap

@@ -9,7 +9,7 @@ from flax import struct
 from jax import Array
 
 # Finite, so that 0 * log p is 0 and not NaN; low enough that exp() of it is exactly 0.
-_ILLEGAL_LOGIT = -1e30
+ILLEGAL_LOGIT = -1e30
 
 
 class Distribution(struct.PyTreeNode):
@@ -36,7 +36,7 @@ class Categorical(Distribution):
 
     def masked(self, legal: Array) -> Self:
         """The same distribution over the `legal` actions alone."""
-        return self.replace(logits=jnp.where(legal, self.logits, _ILLEGAL_LOGIT))
+        return self.replace(logits=jnp.where(legal, self.logits, ILLEGAL_LOGIT))
 
     @property
     def log_probs(self) -> Array:
@@ -67,6 +67,27 @@ class Categorical(Distribution):
         """KL(self || other) = sum_a p(a) (log p(a) - log q(a))."""
         log_p = self.log_probs
         return (jnp.exp(log_p) * (log_p - other.log_probs)).sum(-1)
+
+
+class MultiCategorical(Distribution):
+    """Independent choices: `choices` has logits of shape [..., choice, option]."""
+
+    choices: Categorical
+
+    def sample(self, noise: Array) -> Array:
+        return self.choices.sample(noise.reshape(self.choices.logits.shape))
+
+    def mode(self) -> Array:
+        return self.choices.mode()
+
+    def log_prob(self, action: Array) -> Array:
+        return self.choices.log_prob(action).sum(-1)
+
+    def entropy(self) -> Array:
+        return self.choices.entropy().sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        return self.choices.kl(other.choices).sum(-1)
 
 
 class Gaussian(Distribution):

@@ -43,6 +43,20 @@ class Episodes(NamedTuple):
         return Episodes(running, *latest), sums[:, 2], metrics
 
 
+def info_metrics(info: dict[str, Array], ended: Array) -> dict[str, Array]:
+    """Each entry's mean over all steps, and over the last steps of episodes."""
+    metrics = {}
+    for name, values in info.items():
+        metrics[f"info.{name}"] = values.mean()
+        metrics[f"final_info.{name}"] = values.mean(where=ended)
+    return metrics
+
+
+def is_per_episode(metric: str) -> bool:
+    """Whether it is a mean over the episodes that ended, and missing if none did."""
+    return metric in ("episode_length", "episode_return") or metric.startswith("final_info.")
+
+
 def final_return(episodes: Episodes, updates_done: np.ndarray) -> np.ndarray:
     """The mean return of about the last 100 episodes, within the last tenth of training.
 

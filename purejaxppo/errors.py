@@ -1,7 +1,33 @@
 """The error for bad input, and the wording that its messages share."""
 
 import difflib
-from collections.abc import Iterable
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    sysconfig.get_path("purelib"),
+    os.path.dirname(__file__),
+)
+_NOT_A_NUMBER_YET = (
+    "needs a plain Python number where there is an array whose value is not known until it runs; "
+    "use jax.numpy, or give a parameter that decides a shape struct.field(pytree_node=False)"
+)
+# By the name of JAX's error, or by how its message starts.
+_TRACING_FAULTS = {
+    "TracerBoolConversionError": (
+        "has an `if`, `while`, `and`, `or` or `not` on a value that is not known until it runs; "
+        "use jnp.where, &, | and ~, or jax.lax.cond"
+    ),
+    "TracerArrayConversionError": "passes a JAX array to NumPy; use jax.numpy",
+    "NonConcreteBooleanIndexError": "indexes by a mask, which has no fixed shape; use jnp.where",
+    "TracerIntegerConversionError": _NOT_A_NUMBER_YET,
+    "ConcretizationTypeError": _NOT_A_NUMBER_YET,
+    "Shapes must be": _NOT_A_NUMBER_YET,
+}
 
 
 class InputError(ValueError):
@@ -22,3 +48,23 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to end one of our sentences."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
+
+
+@contextmanager
+def in_users_terms(owner: str) -> Iterator[None]:
+    """Turns a failure of the user's own code, while JAX traces it, into its line and its cause."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+        if own:
+            file, line, code = os.path.basename(own[-1].filename), own[-1].lineno, own[-1].line
+            owner += f", at line {line} of {file}" + (f" (`{code}`)," if code else ",")
+        name, message = type(error).__name__, first_line(error)
+        for sign, cause in _TRACING_FAULTS.items():
+            if name == sign or message.startswith(sign):
+                raise InputError(f"{owner} {cause}.") from None
+        raise InputError(f"{owner} raises {name}: {message}.") from error

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 import numbers
 import os
@@ -18,12 +19,28 @@ _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 def setting(default: Any, help: str, *, static: bool | None = None, **limits: Any) -> Any:
     """A field with help and limits (`at_least`, `above`, `at_most`, `below`, `choices`).
 
+    `or_object=True` lets a user's own object stand in for one of the choices.
     Real numbers are traced, so that a sweep over them compiles once. All else is static.
     """
     if static is None:
         static = not (default is None or isinstance(default, float))
     metadata = {"help": help, "limits": limits, "pytree_node": not static}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def declare_plain_fields(owner: type) -> None:
+    """Makes `weight: float = 2` in a user's class a setting: traced if a float, else static."""
+    for name, hint in inspect.get_annotations(owner).items():
+        default = vars(owner).get(name, dataclasses.MISSING)
+        if isinstance(default, dataclasses.Field) or "ClassVar" in str(hint) or name == "name":
+            continue
+        if name in getattr(owner, "__dataclass_fields__", ()):
+            setattr(owner, name, inherited(owner, name, default))
+        elif default is dataclasses.MISSING:
+            raise InputError(f"{owner.__name__}.{name} needs a default value.")
+        else:
+            traced = "float" in str(hint) or "Array" in str(hint)
+            setattr(owner, name, setting(default, "", static=not traced))
 
 
 def inherited(owner: type, name: str, default: Any) -> Any:
@@ -44,13 +61,17 @@ class Setting:
     at_most: float | None = None
     below: float | None = None
     choices: tuple[str, ...] = ()
+    or_object: bool = False
+    items: Any = None  # the type of a tuple's entries
 
     def read(self, value: Any) -> Any:
         """`value` as this setting's type, within its limits."""
         if self.optional and (value is None or (isinstance(value, str) and value == "none")):
             return None
+        if self.or_object and not isinstance(value, str | None):
+            return value
         if self.kind is tuple:
-            return tuple(self._within_limits(size) for size in self._sizes(value))
+            return tuple(map(dataclasses.replace(self, kind=self.items).read, _entries(value)))
         if self.kind in (int, float):
             return self._within_limits(read_number(self.name, value, self.kind))
         if self.kind is bool:
@@ -69,12 +90,6 @@ class Setting:
             for name, bound in bounds.items()
             if bound is not None
         )
-
-    def _sizes(self, value: Any) -> list[int]:
-        if isinstance(value, str):
-            value = [size for size in value.strip("()[]").split(",") if size.strip()]
-        sizes = value if isinstance(value, list | tuple) else [value]
-        return [read_number(self.name, size, int) for size in sizes]
 
     def _within_limits(self, number: float) -> float:
         if (
@@ -114,6 +129,22 @@ def read_switch(name: str, value: Any) -> bool:
     raise InputError(f"{name} must be true or false, not {value!r}.")
 
 
+def as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if is_list(value) else [value]
+
+
+def is_list(value: Any) -> bool:
+    if hasattr(value, "_fields"):  # a named tuple is one value
+        return False
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def _entries(value: Any) -> list[Any] | tuple[Any, ...]:
+    if isinstance(value, str):
+        return [entry.strip() for entry in value.strip("()[]").split(",") if entry.strip()]
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _scalar(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
@@ -137,6 +168,7 @@ def _settings_of(owner: Any) -> dict[str, Setting]:
             optional,
             field.default,
             field.metadata.get("help", ""),
+            items=next(iter(typing.get_args(kind)), None),
             **field.metadata.get("limits", {}),
         )
     return declared

@@ -1,6 +1,7 @@
 """The one training loop: rollout, advantages, update. Pure, so it works under `jit` and `vmap`."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -10,13 +11,14 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from purejaxppo.advantages import gae
-from purejaxppo.agent import Agent, new_agent
+from purejaxppo.agent import Agent, Inputs, new_agent
 from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics, Problem
 from purejaxppo.envs import Task
-from purejaxppo.episodes import Episodes
+from purejaxppo.episodes import Episodes, info_metrics
 from purejaxppo.minibatch import Batch
-from purejaxppo.networks import MLP
+from purejaxppo.networks import Architecture
 from purejaxppo.normalize import standardize_advantages
+from purejaxppo.optimizers import has_own_rate
 from purejaxppo.randomness import ROUNDS, draw_together, open_unit_interval, permutations
 from purejaxppo.rollout import Envs, Trajectory, rollout
 from purejaxppo.spaces import Actions, Observations
@@ -29,7 +31,7 @@ class Setup(struct.PyTreeNode):
     """All that defines one run but its seed. Numbers are leaves; shapes and switches are static."""
 
     task: Task = struct.field(pytree_node=False)
-    network: MLP = struct.field(pytree_node=False)
+    architecture: Architecture = struct.field(pytree_node=False)
     observations: Observations = struct.field(pytree_node=False)
     actions: Actions
     env_params: Any
@@ -59,7 +61,7 @@ def init(setup: Setup, key: Array) -> State:
     obs, env_state = setup.task.reset(keys[3:], setup.env_params)
     if setup.init_from is None:
         agent = new_agent(
-            setup.network,
+            setup.architecture,
             setup.observations,
             setup.actions,
             setup.observations.features(obs),
@@ -97,10 +99,19 @@ def draw(algo: Algorithm, state: State) -> tuple[Array, Array, Array]:
         lambda shape: jax.random.bits(key, shape, jnp.uint32),
         [(*steps, actions.size), (*steps, 2, 2), (algo.epochs, ROUNDS)],
     )
+    length = _sequence_length(algo, state.agent)
+    rows = length * permutations(secrets, algo.batch_size // length)[..., None] + jnp.arange(length)
     return (
         actions.noise(open_unit_interval(noise)),
         jax.random.wrap_key_data(key_data, impl=_GENERATOR),
-        permutations(secrets, algo.batch_size).reshape(algo.epochs * algo.minibatches, -1),
+        rows.reshape(algo.epochs * algo.minibatches, -1),
+    )
+
+
+def _sequence_length(algo: Algorithm, agent: Agent) -> int:
+    """With a memory, an environment's whole rollout, or the longest pieces that fit evenly."""
+    return (
+        math.gcd(algo.rollout_steps, algo.batch_size // algo.minibatches) if agent.remembers else 1
     )
 
 
@@ -109,11 +120,12 @@ def _update(setup: Setup, state: State) -> tuple[State, Metrics]:
     noise, env_keys, order = draw(algo, state)
 
     envs, obs_moments, trajectory = rollout(
-        setup.task, setup.env_params, agent, state.envs, noise, env_keys, algo.bootstrap_timeouts
+        setup.task, setup.env_params, agent, state.envs, noise, env_keys, algo
     )
     episodes, discounted_returns, metrics = state.episodes.record(
-        trajectory.rewards, trajectory.terminated | trajectory.truncated, algo.gamma, update
+        trajectory.rewards, trajectory.ended, algo.gamma, update
     )
+    metrics |= info_metrics(trajectory.info, trajectory.ended)
     if agent.return_moments is not None:
         agent = agent.replace(
             return_moments=agent.return_moments.update(discounted_returns.ravel())
@@ -124,7 +136,7 @@ def _update(setup: Setup, state: State) -> tuple[State, Metrics]:
     learning_rate = jnp.float32(algo.learning_rate * (remaining if algo.anneal_lr else 1))
     problem = Problem(batch, order, learning_rate)
     agent, algo_state, algo_metrics = algo.update(agent, state.algo, problem)
-    metrics |= _diagnostics(problem) | algo_metrics
+    metrics |= _diagnostics(algo, problem) | algo_metrics
 
     # The observation statistics move last, so the update saw the very inputs that the policy did.
     agent = agent.replace(obs_moments=obs_moments)
@@ -141,8 +153,8 @@ def _update(setup: Setup, state: State) -> tuple[State, Metrics]:
 
 
 def _make_batch(algo: Algorithm, agent: Agent, trajectory: Trajectory, last: Envs) -> Batch:
-    inputs = _rows(trajectory.inputs)
-    values = agent.run_critic(agent.critic, inputs)[0].reshape(trajectory.rewards.shape)
+    values = _values(agent, _rows(trajectory.inputs), algo.minibatches)
+    values = values.reshape(trajectory.rewards.shape)
     last_values = agent.run_critic(agent.critic, agent.inputs(last.obs, last.memory))[0]
     following = jnp.concatenate([values[1:], last_values[None]])
     advantages = gae(
@@ -154,9 +166,12 @@ def _make_batch(algo: Algorithm, agent: Agent, trajectory: Trajectory, last: Env
         algo.gamma,
         algo.gae_lambda,
     )
-    old, actions, values, advantages = _rows(
-        (trajectory.policy, trajectory.actions, values, advantages)
-    )
+    steps = (trajectory.inputs, trajectory.policy, trajectory.actions, values, advantages)
+    if (length := _sequence_length(algo, agent)) > 1:
+        starts = jnp.concatenate([jnp.ones_like(trajectory.ended[:1]), trajectory.ended[:-1]])
+        steps = (trajectory.inputs.replace(starts=starts, length=length), *steps[1:])
+        steps = jax.tree.map(lambda x: x.swapaxes(0, 1), steps)  # so that a sequence is in a row
+    inputs, old, actions, values, advantages = _rows(steps)
     return Batch(
         inputs=inputs,
         actions=actions,
@@ -168,14 +183,27 @@ def _make_batch(algo: Algorithm, agent: Agent, trajectory: Trajectory, last: Env
     )
 
 
-def _diagnostics(problem: Problem) -> Metrics:
+def _values(agent: Agent, inputs: Inputs, pieces: int) -> Array:
+    def values_of(inputs: Inputs) -> Array:
+        return agent.run_critic(agent.critic, inputs)[0]
+
+    if agent.architecture.network == "mlp" and not isinstance(inputs.obs, dict):
+        return values_of(inputs)
+    # All at once, the features and activations would take far more memory than the batch itself.
+    in_pieces = jax.tree.map(lambda x: x.reshape(pieces, -1, *x.shape[1:]), inputs)
+    return jax.lax.map(values_of, in_pieces)
+
+
+def _diagnostics(algo: Algorithm, problem: Problem) -> Metrics:
     batch = problem.batch
     spread = batch.value_targets.var()
     unexplained = (batch.value_targets - batch.old_values).var()
     return {
         "entropy": batch.old.entropy().mean(),
         "explained_variance": jnp.where(spread == 0, 0, 1 - unexplained / spread),
-        "step_size": problem.learning_rate,
+        "step_size": jnp.float32(jnp.nan)
+        if has_own_rate(algo.optimizer)
+        else problem.learning_rate,
     }
 
 

@@ -7,14 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from purejaxppo.agent import Inputs
 from purejaxppo.distributions import Distribution
 from purejaxppo.networks import Params
 from purejaxppo.objectives import importance_ratio
-
-_ADAM = optax.scale_by_adam(eps=1e-5)
+from purejaxppo.optimizers import Learner
 
 
 class Batch(NamedTuple):
@@ -36,17 +34,6 @@ class Batch(NamedTuple):
         return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), self)
 
 
-class Learner(NamedTuple):
-    """The actor or the critic, with its optimiser's state."""
-
-    params: Params
-    optimizer: optax.OptState
-
-
-def start_optimizer(params: Params) -> optax.OptState:
-    return _ADAM.init(ravel_pytree(params)[0])
-
-
 # Beside its value a loss returns whether to stop, or None if it never does.
 Loss = Callable[[Params, Batch], tuple[Array, Array | None]]
 
@@ -56,23 +43,16 @@ def descend(
     learners: dict[str, Learner],
     batch: Batch,
     order: Array,
-    learning_rate: Array,
-    max_grad_norm: float | None,
+    take_step: Callable[[Learner, Params], Learner],
 ) -> dict[str, Learner]:
-    """For each minibatch in `order`, one Adam step of each learner on its own loss.
+    """For each minibatch in `order`, one step of each learner on the gradient of its own loss.
 
-    Each gradient is clipped by its own norm. A learner whose loss says stop takes no more steps.
+    A learner whose loss says stop takes no more steps.
     """
 
     def step(loss: Loss, minibatch: Batch, learner: Learner, stopped: Array) -> tuple:
         gradient, stop = jax.grad(loss, has_aux=True)(learner.params, minibatch)
-        # As one vector, the optimiser is a few kernels and not a few for each layer.
-        gradient, unflatten = ravel_pytree(gradient)
-        if max_grad_norm is not None:
-            gradient *= max_grad_norm / jnp.maximum(jnp.linalg.norm(gradient), max_grad_norm)
-        direction, optimizer = _ADAM.update(gradient, learner.optimizer)
-        params = optax.tree.add_scale(learner.params, -learning_rate, unflatten(direction))
-        stepped = Learner(params, optimizer)
+        stepped = take_step(learner, gradient)
         if stop is None:
             return stepped, stopped
         return optax.tree.where(stopped | stop, learner, stepped), stopped | stop

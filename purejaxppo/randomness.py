@@ -3,7 +3,9 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -44,3 +46,7 @@ def _hash(x: Array) -> Array:
         x *= jnp.uint32(multiplier)
         x ^= x >> 15
     return x
+
+
+def is_key(value: Any) -> bool:
+    return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)

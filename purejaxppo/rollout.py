@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxppo.agent import Agent, Inputs
+from purejaxppo.agent import Agent, Inputs, Memories
 from purejaxppo.branching import replace_where
 from purejaxppo.distributions import Distribution
 from purejaxppo.envs import Task
-from purejaxppo.networks import Memory
 from purejaxppo.normalize import Moments
+from purejaxppo.settings import LoopSettings
 
 
 class Envs(NamedTuple):
@@ -19,7 +19,7 @@ class Envs(NamedTuple):
 
     obs: Any
     state: Any
-    memory: dict[str, Memory]
+    memory: Memories
 
 
 class Trajectory(NamedTuple):
@@ -32,6 +32,11 @@ class Trajectory(NamedTuple):
     terminated: Array
     truncated: Array
     timeout_values: Array  # V(the episode's last observation) at a time limit, else 0
+    info: dict[str, Array]
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated
 
 
 def rollout(
@@ -41,7 +46,7 @@ def rollout(
     envs: Envs,
     noise: Array,
     keys: Array,
-    bootstrap_timeouts: bool,
+    settings: LoopSettings,
 ) -> tuple[Envs, Moments | None, Trajectory]:
     """One step for each row of `noise` and `keys`, which are drawn beforehand in bulk.
 
@@ -61,7 +66,7 @@ def rollout(
         result = task.step(keys, envs.state, agent.actions.to_env(actions), env_params)
 
         timeout_values = jnp.zeros_like(result.reward)
-        if bootstrap_timeouts:
+        if settings.bootstrap_timeouts:
             timeout_values = replace_where(
                 result.truncated & ~result.terminated,
                 lambda: agent.run_critic(agent.critic, agent.inputs(result.final_obs, memory))[0],
@@ -77,6 +82,7 @@ def rollout(
             result.terminated,
             result.truncated,
             timeout_values,
+            {name: result.info[name] for name in settings.log_info},
         )
 
     zeros = jnp.zeros(agent.observations.size, jnp.float32)

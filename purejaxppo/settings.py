@@ -4,6 +4,7 @@ This module does not import JAX, so that the command line answers at once.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from purejaxppo.fields import inherited, setting
 
@@ -11,6 +12,8 @@ MAX_BATCH = 2**24
 MAX_RUNS = 100_000
 MAX_SEED = 2**32 - 1
 MAX_UPDATES = 2**31 - 1
+# A flat list is one value of these, and not an axis.
+LIST_SETTINGS = ("hidden_sizes", "critic_hidden_sizes", "log_info")
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class LoopSettings:
         4, "Passes over each batch (the critic's alone in trpo and pg).", at_least=1, at_most=10_000
     )
     minibatches: int = setting(8, "Gradient steps per pass; must divide the batch.", at_least=1)
-    learning_rate: float = setting(1e-3, "Adam's step size (the critic's in trpo).", at_least=0)
+    learning_rate: float = setting(1e-3, "The step size (the critic's in trpo).", at_least=0)
     anneal_lr: bool = setting(True, "Decay the learning rate linearly to 0 over the step budget.")
     max_grad_norm: float | None = setting(
         0.5, "Clip each network's gradient to this global norm.", above=0
@@ -42,11 +45,23 @@ class LoopSettings:
     bootstrap_timeouts: bool = setting(
         True, "At a time limit, add the value of the episode's last observation."
     )
-    network: str = setting("mlp", "The kind of actor and critic.", choices=("mlp",))
+    network: Any = setting(
+        "auto",
+        "The kind of actor and critic, or a Flax module; auto is cnn for images, else mlp.",
+        choices=("auto", "mlp", "cnn", "gru"),
+        or_object=True,
+    )
     hidden_sizes: tuple[int, ...] = setting(
         (64, 64), "Widths of the hidden layers, such as 64,64.", at_least=1, at_most=16_384
     )
+    critic_hidden_sizes: tuple[int, ...] | None = setting(
+        None, "The critic's widths, if not hidden_sizes.", static=True, at_least=1, at_most=16_384
+    )
     activation: str = setting("tanh", "The hidden layers' activation.", choices=("tanh", "relu"))
+    optimizer: Any = setting(
+        "adam", "Adam, or any optax optimiser.", choices=("adam",), or_object=True
+    )
+    log_info: tuple[str, ...] = setting((), "Entries of the environment's info to add to curves.")
 
     @property
     def batch_size(self) -> int:

@@ -1,18 +1,22 @@
 """How observations become the networks' features, and their outputs the environment's actions."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
-from purejaxppo.distributions import Categorical, Gaussian
+from purejaxppo.distributions import ILLEGAL_LOGIT, Categorical, Gaussian, MultiCategorical
 from purejaxppo.errors import InputError
+from purejaxppo.normalize import Moments
 
 ACTION_MASK = "action_mask"
+SMALLEST_IMAGE = 5
 # Environments write "no bound" as the largest float as often as they write infinity.
 _UNBOUNDED = 1e30
 
@@ -32,6 +36,18 @@ class Part(NamedTuple):
     shape: tuple[int, ...]
     categories: int = 0
 
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return (*self.shape, self.categories) if self.categories else self.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.feature_shape)
+
+    @property
+    def is_mask(self) -> bool:
+        return self.name.partition("/")[0] == ACTION_MASK
+
 
 @dataclass(frozen=True)
 class Observations:
@@ -45,7 +61,13 @@ class Observations:
 
     @property
     def size(self) -> int:
-        return sum(math.prod(part.shape) * max(part.categories, 1) for part in self.parts)
+        return sum(part.size for part in self.parts)
+
+    @property
+    def images(self) -> list[Part]:
+        """The parts of shape (height, width) or (height, width, channels)."""
+        grids = [part for part in self.parts if len(part.shape) in (2, 3) and not part.is_mask]
+        return [part for part in grids if min(part.shape[:2]) >= SMALLEST_IMAGE]
 
     def features(self, obs: Any) -> Array:
         """A batch of observations as one float32 matrix."""
@@ -56,9 +78,28 @@ class Observations:
             columns.append(array.reshape(len(array), -1).astype(jnp.float32))
         return jnp.concatenate(columns, axis=1)
 
-    def legal_actions(self, obs: Any) -> Array | None:
-        mask = named_leaves(obs).get(ACTION_MASK)
-        return None if mask is None else mask.astype(bool)
+    def split(self, features: Array) -> dict[str, Array]:
+        """The parts of a batch of features, each in its own shape."""
+        *ends, _ = itertools.accumulate(part.size for part in self.parts)
+        return {
+            part.name: columns.reshape(len(features), *part.feature_shape)
+            for part, columns in zip(self.parts, jnp.split(features, ends, axis=1), strict=True)
+        }
+
+    def by_channel(self, moments: Moments) -> Moments:
+        """`moments`, with those of each image's pixels pooled within each channel."""
+        means, variances = (self.split(x[None]) for x in (moments.mean, moments.var))
+        for name, shape, _ in self.images:
+            mean = means[name].mean((1, 2), keepdims=True)
+            var = (variances[name] + (means[name] - mean) ** 2).mean((1, 2), keepdims=True)
+            means[name], variances[name] = (jnp.broadcast_to(x, (1, *shape)) for x in (mean, var))
+        mean, var = (jnp.concatenate([x.ravel() for x in by.values()]) for by in (means, variances))
+        return moments.replace(mean=mean, var=var)
+
+    def legal_actions(self, arrays: dict[str, Array]) -> Array | None:
+        """The masks of a batch, joined into one row for each observation."""
+        masks = [arrays[part.name].reshape(-1, part.size) for part in self.parts if part.is_mask]
+        return jnp.concatenate(masks, axis=1).astype(bool) if masks else None
 
     def as_batch(self, obs: Any) -> tuple[dict[str, Array], tuple[int, ...]]:
         """A user's observation, with any leading axes, as one batch; and what those axes were."""
@@ -88,6 +129,35 @@ class DiscreteActions(struct.PyTreeNode):
 
     def distribution(self, outputs: Array, params: dict, legal: Array | None) -> Categorical:
         return Categorical(outputs) if legal is None else Categorical(outputs).masked(legal)
+
+    def to_env(self, actions: Array) -> Array:
+        return actions
+
+
+class MultiDiscreteActions(struct.PyTreeNode):
+    """One choice from each of `sizes`. The network gives each as many logits as the widest has."""
+
+    sizes: tuple[int, ...] = struct.field(pytree_node=False)
+
+    noise: ClassVar = staticmethod(Categorical.noise)
+
+    def __str__(self) -> str:
+        return f"choices among {self.sizes} options"
+
+    @property
+    def size(self) -> int:
+        return len(self.sizes) * max(self.sizes)
+
+    def init(self) -> dict[str, Array]:
+        return {}
+
+    def distribution(self, outputs: Array, params: dict, legal: Array | None) -> MultiCategorical:
+        choices = Categorical(outputs.reshape(len(outputs), len(self.sizes), -1))
+        exists = np.arange(max(self.sizes)) < np.array(self.sizes)[:, None]
+        if legal is not None:
+            choices = choices.masked(legal[:, exists.cumsum().reshape(exists.shape) - 1])
+        # Lower still, so that the padding is not drawn even where no option is legal.
+        return MultiCategorical(Categorical(jnp.where(exists, choices.logits, 2 * ILLEGAL_LOGIT)))
 
     def to_env(self, actions: Array) -> Array:
         return actions
@@ -125,4 +195,4 @@ class BoxActions(struct.PyTreeNode):
         return jnp.clip(scaled, self.low, self.high)
 
 
-Actions = DiscreteActions | BoxActions
+Actions = DiscreteActions | MultiDiscreteActions | BoxActions

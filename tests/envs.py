@@ -117,3 +117,49 @@ class Awkward(Sign):
         done, final = state.time >= 4, jnp.array([state.x])
         after = state.replace(time=state.time % 4, x=jnp.where(done, 0, state.x))
         return jnp.array([after.x]), after, state.x, False, done, {"final_observation": final}
+
+
+class Recall(Sign):
+    """x is shown at the start alone. Naming its sign pays at the last step."""
+
+    def get_obs(self, state, params=None, key=None):
+        return jnp.array([jnp.sign(state.x) * (state.time == 0)])
+
+    def reward(self, state, action, params):
+        return (state.time == params.max_steps_in_episode - 1) * super().reward(
+            state, action, params
+        )
+
+    def is_terminated(self, state, params):
+        return jnp.abs(state.x) * state.time > 3  # so that episodes end out of step
+
+
+class Picture(Sign):
+    """A stripe in a uint8 image, upright if x > 0, at a place that x decides; and the time."""
+
+    def __init__(self, shape=(6, 7, 2), dtype=jnp.uint8):
+        self.shape, self.dtype = shape, dtype
+
+    def get_obs(self, state, params=None, key=None):
+        rows, columns = jnp.indices(self.shape)[:2]
+        stripe = jnp.where(state.x > 0, columns, rows) == jnp.int32(5 * jnp.abs(state.x))
+        return {"image": (200 * stripe).astype(self.dtype), "time": jnp.int32(state.time)}
+
+    def observation_space(self, params):
+        image = spaces.Box(0, 255, self.shape, self.dtype)
+        return spaces.Dict({"image": image, "time": spaces.Discrete(6)})
+
+
+class Choices(Sign):
+    """Two choices, of 2 and 4 options. The sign and option 2 pay; option 3 is illegal."""
+
+    def get_obs(self, state, params=None, key=None):
+        return {"x": state.x, "action_mask": jnp.arange(6) != 5}
+
+    def action_space(self, params=None):
+        return spaces.Tuple([spaces.Discrete(2), spaces.Discrete(4)])
+
+    def reward(self, state, action, params):
+        sign, option = action
+        paid = 1.0 * (sign == (state.x > 0)) + (option == 2)
+        return jnp.where((sign < 2) & (option < 3), paid, jnp.nan)

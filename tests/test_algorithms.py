@@ -1,5 +1,7 @@
 """One update on a batch made by hand, against NumPy where the right answer can be written down."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,8 @@ from jax.flatten_util import ravel_pytree
 import purejaxppo as pp
 from purejaxppo.algorithms.base import FirstOrder, Problem
 from purejaxppo.algorithms.ppo import KL_COEF_RANGE
-from purejaxppo.minibatch import Batch, Learner, descend, start_optimizer
+from purejaxppo.minibatch import Batch, descend
+from purejaxppo.optimizers import Learner, start_optimizer, take_step
 from tests.envs import Target
 from tests.helpers import BATCH, assert_identical, start
 
@@ -137,8 +140,9 @@ def test_descend_is_adam_on_gradients_clipped_by_their_global_norm():
         return batch.actions[0] @ jnp.array([params["a"], params["b"]]), None
 
     batch = Batch(None, jnp.asarray(gradients), *[None] * 5)
-    learners = {"x": Learner(params, start_optimizer(params))}
-    found = descend({"x": loss}, learners, batch, np.arange(3)[:, None], 0.1, 0.5)["x"].params
+    learners = {"x": Learner(params, start_optimizer("adam", params))}
+    step = functools.partial(take_step, "adam", learning_rate=0.1, max_grad_norm=0.5)
+    found = descend({"x": loss}, learners, batch, np.arange(3)[:, None], step)["x"].params
 
     expected = m = v = np.zeros(2)
     for t, g in enumerate(gradients, 1):

@@ -39,7 +39,7 @@ def test_stepping_by_parts_is_gymnax_s_own_step(name):
         keys, actions = jax.random.split(key, 6), jax.random.randint(key, (6,), 0, 2)
         ours = task.step(jax.vmap(jax.random.split)(keys), state, actions, params)
         *theirs, info = jax.vmap(env.step, (0, 0, 0, None))(keys, state, actions, params)
-        return ours.state, (ours, (*theirs, info["final_observation"]))
+        return ours.state, (ours._replace(info={}), (*theirs, info["final_observation"]))
 
     _, (ours, theirs) = jax.lax.scan(both, state, jax.random.split(jax.random.key(1), 60))
     assert ours.terminated.any() and ours.truncated.any()
@@ -121,7 +121,10 @@ class HalfWrapped(GymnaxWrapper):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (DictActions(), "unsupported action space Dict.*use a Discrete space or a Box"),
+        (
+            DictActions(),
+            "unsupported action space Dict.*use a Discrete space, a Tuple of them, or a Box",
+        ),
         (Growing(), "step and reset must give the same shapes"),
         (HalfWrapped(Sign()), "final_observation.* is not shaped as the observation"),
         (HalfScaled(Sign()), "final_observation.* differs from the observation"),

@@ -1,15 +1,13 @@
 """The pure layer: `make_setup`, `init` and `train`."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import linen as nn
 
 import purejaxppo as pp
-from purejaxppo.algorithms.base import Algorithm, ratio
-from purejaxppo.networks import MLP
+from purejaxppo.algorithms.base import Algorithm
 from tests.envs import Awkward, Constant, Masked, Sign, Target, Uneven
 from tests.helpers import BATCH, assert_identical, python, start
 
@@ -30,9 +28,9 @@ class Spy(Algorithm):
     def update(self, agent, state, problem):
         batch = problem.batch
         seen = {
-            "ratio": ratio(agent.distribution(batch.inputs), batch),
+            "ratio": batch.ratio(agent.distribution(batch.inputs)),
             "actions": batch.actions,
-            "features": batch.inputs.features,
+            "features": batch.inputs.obs,
             "targets": batch.value_targets,
             "advantages": batch.advantages,
             "order": problem.order,
@@ -104,18 +102,18 @@ def test_ratios_start_at_one_though_most_samples_are_out_of_bounds():
     assert len({tuple(rows) for rows in seen["order"].reshape(-1, BATCH).tolist()}) == 3 * 2
 
 
-@dataclasses.dataclass(frozen=True)
-class Counting(MLP):
+class Counting(nn.Module):
     def initial_memory(self):
-        return jnp.zeros(())
+        return 0.0
 
-    def apply(self, params, features, memory):
-        return super().apply(params, features + memory[:, None], ())[0], memory + 1
+    def __call__(self, obs, memory):
+        return obs + memory[:, None], memory + 1
 
 
 def test_memory_is_carried_within_an_episode_and_cleared_at_its_end():
-    setup, _ = start(Constant(), Spy, normalize_obs=False, env_params={"clock": 1})
-    setup = setup.replace(network=Counting((16,), "tanh"))
+    setup, _ = start(
+        Constant(), Spy, normalize_obs=False, env_params={"clock": 1}, network=Counting()
+    )
     _, seen = pp.train(setup, pp.init(setup, jax.random.key(0)), 3)
     np.testing.assert_array_equal(seen["memory"], seen["features"][..., 0])
     np.testing.assert_allclose(seen["ratio"], 1, atol=1e-5)

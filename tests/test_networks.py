@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from purejaxppo.cpu_matmul import cpu_matmul
 from purejaxppo.networks import MLP
+from purejaxppo.networks.cpu_matmul import cpu_matmul
 
 
 @pytest.mark.parametrize(

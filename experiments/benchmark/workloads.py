@@ -19,6 +19,7 @@ class Workload:
     contenders: tuple[str, ...] = ("python", "rejax")
     width: int = 64
     algo: str = "ppo-clip"
+    network: str = "mlp"
 
     @property
     def true_steps(self) -> int:
@@ -30,7 +31,11 @@ class Workload:
         """Ours. Everything else, the normalisers and the logging too, is left at its default."""
         shared = ("seeds", "num_envs", "rollout_steps", "epochs", "minibatches", "steps")
         settings = {name: getattr(self, name) for name in shared}
-        settings |= {"hidden_sizes": f"{self.width},{self.width}", "preset": "none"}
+        settings |= {
+            "hidden_sizes": f"{self.width},{self.width}",
+            "network": self.network,
+            "preset": "none",
+        }
         if self.algo == "trpo":
             settings |= {"cg_steps": CG_STEPS, "fisher_fraction": 1.0}
         return settings

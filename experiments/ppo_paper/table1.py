@@ -61,7 +61,7 @@ def draw(figure: Figure, table: pd.DataFrame, tasks: int) -> None:
     panel, rows = figure.add_subplot(xlabel="normalised score"), np.arange(len(table))
     bars = {"ours": f"ours ({tasks} of the -v5 tasks)", "paper": "PPO paper (7 -v1 tasks)"}
     for place, (column, label) in enumerate(bars.items()):
-        look = {"color": COLOURS[place], "hatch": "//" * place, "edgecolor": "white"}
+        look: dict = {"color": COLOURS[place], "hatch": "//" * place, "edgecolor": "white"}
         drawn = panel.barh(rows + 0.4 * place - 0.2, table[column], 0.4, label=label, **look)
         panel.bar_label(drawn, fmt="%.2f", padding=2, fontsize=7)
     panel.set_yticks(rows, table["objective"])

@@ -3,16 +3,18 @@
 import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
+import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from purejaxppo.agent import Agent
 from purejaxppo.distributions import Distribution
 from purejaxppo.errors import InputError
-from purejaxppo.fields import settings_of
-from purejaxppo.minibatch import Batch, Learner, Loss, descend, start_optimizer
+from purejaxppo.fields import declare_plain_fields, settings_of
+from purejaxppo.minibatch import Batch, Loss, descend
 from purejaxppo.networks import Params
 from purejaxppo.objectives import value_loss
+from purejaxppo.optimizers import Learner, start_optimizer, take_step
 from purejaxppo.settings import LoopSettings
 
 Metrics = dict[str, Array]
@@ -30,7 +32,8 @@ class Problem(NamedTuple):
     learning_rate: Array  # after decay
 
     def sample(self, size: int) -> Batch:
-        """`size` random steps of the batch, or all of them if it has no more."""
+        """`size` random steps of the batch, or all that it has; with a memory, whole sequences."""
+        size += -size % self.batch.inputs.length
         whole = size >= len(self.batch.advantages)
         return self.batch if whole else self.batch.take(self.order.ravel()[:size])
 
@@ -43,6 +46,7 @@ class Algorithm(LoopSettings):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        declare_plain_fields(cls)
         struct.dataclass(cls)  # a frozen dataclass and a pytree
         cls.name = vars(cls).get("name", cls.__name__)  # a variant is not mistaken for its parent
         cls.replace = Algorithm.replace  # type: ignore[method-assign]
@@ -68,7 +72,7 @@ class Algorithm(LoopSettings):
 
     def init(self, agent: Agent) -> AlgorithmState:
         """What the algorithm carries from one update to the next."""
-        return {"critic": start_optimizer(agent.critic)}
+        return {"critic": start_optimizer(self.optimizer, agent.critic)}
 
     def update(
         self, agent: Agent, state: AlgorithmState, problem: Problem
@@ -80,7 +84,12 @@ class Algorithm(LoopSettings):
     ) -> tuple[Agent, AlgorithmState]:
         """Run the minibatch loop for the "actor", the "critic" or both, each on its loss."""
         learners = {name: Learner(getattr(agent, name), state[name]) for name in losses}
-        learners = descend(losses, learners, *problem, self.max_grad_norm)
+        batch, order, learning_rate = problem
+
+        def step(learner: Learner, gradient: Params) -> Learner:
+            return take_step(self.optimizer, learner, gradient, learning_rate, self.max_grad_norm)
+
+        learners = descend(losses, learners, batch, order, step)
         return (
             agent.replace(**{name: learner.params for name, learner in learners.items()}),
             state | {name: learner.optimizer for name, learner in learners.items()},
@@ -95,7 +104,7 @@ class Algorithm(LoopSettings):
 
 
 class FirstOrder(Algorithm):
-    """Ascends an `objective`, plus the entropy bonus, with Adam."""
+    """Ascends an `objective`, plus the entropy bonus, in minibatch steps."""
 
     def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Array:
         raise NotImplementedError
@@ -111,12 +120,18 @@ class FirstOrder(Algorithm):
         return state, {"kl": sample.old.kl(agent.distribution(sample.inputs)).mean()}
 
     def init(self, agent: Agent) -> AlgorithmState:
-        return super().init(agent) | {"actor": start_optimizer(agent.actor)}
+        return super().init(agent) | {"actor": start_optimizer(self.optimizer, agent.actor)}
 
     def actor_loss(self, agent: Agent, state: AlgorithmState) -> Loss:
         def loss(actor: Params, batch: Batch) -> tuple[Array, Array | None]:
             new, _ = agent.run_actor(actor, batch.inputs)
-            gain = self.objective(new, batch, state) + self.entropy_coef * new.entropy().mean()
+            objective = self.objective(new, batch, state)
+            if jnp.shape(objective) != ():
+                raise InputError(
+                    f"The objective of {self.name} must be one number, such as a mean over the "
+                    f"batch, and not an array of shape {jnp.shape(objective)}."
+                )
+            gain = objective + self.entropy_coef * new.entropy().mean()
             return -gain, self.should_stop(new, batch)
 
         return loss

@@ -11,6 +11,8 @@ from purejaxppo.errors import InputError, first_line, unknown
 
 __all__ = ["Step", "Task", "environment_ids", "make_env", "make_task"]
 
+# Each is a prefix of ids, the name of an extra, and a module NAME_env with `ids` and `make`.
+SUITES = ("craftax", "navix", "playground")
 # By the module of `envs.mujoco` that has the class of that name.
 MUJOCO_IDS = {
     "HalfCheetah-v5": "locomotion",
@@ -24,22 +26,34 @@ MUJOCO_IDS = {
 
 
 def environment_ids() -> list[str]:
-    return [*_late("gymnax").registered_envs, *MUJOCO_IDS]
+    """Those with no prefix."""
+    return [*_gymnax().registered_envs, *MUJOCO_IDS]
 
 
-def make_env(env_id: str) -> Any:
-    """The environment with this id, as an object with gymnax's interface: to step, or to wrap."""
-    if env_id not in environment_ids():
-        raise unknown("environment", env_id, environment_ids())
+def make_env(env_id: str, **options: Any) -> Any:
+    """The environment with this id, as an object with gymnax's interface: to step, or to wrap.
+
+    `options` go to its suite's own constructor.
+    """
+    ids, (suite, _, name) = environment_ids(), env_id.partition("/")
     try:
+        if suite in SUITES:
+            adapter = importlib.import_module(f"{__name__}.{suite}_env")
+            if name not in adapter.ids():
+                raise unknown("environment", env_id, [f"{suite}/{x}" for x in adapter.ids()])
+            return adapter.make(name, **options)
         if env_id in MUJOCO_IDS:
             module = importlib.import_module(f"{__name__}.mujoco.{MUJOCO_IDS[env_id]}")
-            return getattr(module, env_id.removesuffix("-v5"))()
-        return _late("gymnax").make(env_id)[0]
+            return getattr(module, env_id.removesuffix("-v5"))(**options)
+        if env_id not in ids:
+            prefixed = [f"{x}/{env_id}" for x in SUITES if env_id.lower().startswith(f"{x}-")]
+            raise unknown("environment", env_id, prefixed or ids)
+        return _gymnax().make(env_id, **options)[0]
     except ImportError as error:
+        extra = suite if suite in SUITES else "mujoco"
         raise InputError(
-            f"{env_id} needs the mujoco extra ({first_line(error)}): "
-            "pip install 'purejaxppo[mujoco]'."
+            f"{env_id} needs the {extra} extra ({first_line(error)}): "
+            f"pip install 'purejaxppo[{extra}]'."
         ) from error
     except OSError as error:
         raise InputError(f"{env_id} could not fetch its data: {first_line(error)}.") from error
@@ -57,11 +71,12 @@ def _task_by_id(env_id: str) -> Task:
 
 
 def _adapter() -> Any:
-    return _late(f"{__name__}.gymnax_task").GymnaxTask
+    _gymnax()
+    return importlib.import_module(f"{__name__}.gymnax_task").GymnaxTask
 
 
 @functools.cache
-def _late(module: str) -> ModuleType:
-    """Importing gymnax starts a JAX back end, so it waits; and so does its plotting, of 2 s."""
+def _gymnax() -> ModuleType:
+    """Importing it starts a JAX back end, so it waits; and so does its plotting, of 2 s."""
     with deferred_imports("matplotlib.pyplot", "seaborn"):
-        return importlib.import_module(module)
+        return importlib.import_module("gymnax")

@@ -9,23 +9,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
 from jax import Array
 
 from purejaxppo.branching import replace_where
+from purejaxppo.envs.gymnax_spaces import check_mask, named_spaces, read_actions
 from purejaxppo.envs.task import Step
 from purejaxppo.envs.traits import traits
-from purejaxppo.errors import InputError
-from purejaxppo.spaces import (
-    ACTION_MASK,
-    Actions,
-    BoxActions,
-    DiscreteActions,
-    Observations,
-    Part,
-    named_leaves,
-)
+from purejaxppo.errors import InputError, in_users_terms
+from purejaxppo.randomness import is_key
+from purejaxppo.spaces import Actions, Observations, Part, named_leaves
+
+_NUMERIC = (Array, np.ndarray, np.number, np.bool, int, float)
 
 
 class GymnaxTask:
@@ -66,7 +61,8 @@ class GymnaxTask:
 
     @property
     def default_params(self) -> Any:
-        return self.env.default_params
+        with self._own_code("default_params"):
+            return self.env.default_params
 
     def fingerprint(self) -> dict[str, Any]:
         return {
@@ -77,34 +73,53 @@ class GymnaxTask:
 
     def spaces(self, params: Any) -> tuple[Observations, Actions]:
         actions = self._actions(params)
-        shapes = named_leaves(self._layout(params, actions)[0])
+        shapes = named_leaves(self._layout(params, actions).obs)
         if not shapes:
             raise InputError(f"{self.name} has an empty observation; give it at least one number.")
-        mask = shapes.get(ACTION_MASK)
-        if mask is not None and (isinstance(actions, BoxActions) or mask.shape != (actions.size,)):
-            raise InputError(
-                f"{self.name} has an {ACTION_MASK} of shape {mask.shape} for {actions}; "
-                "a mask needs one entry per discrete action."
-            )
         # The declared space is believed only for indices: elsewhere it is often not what comes out.
         indices = [name for name, x in shapes.items() if x.shape == () and x.dtype.kind in "iu"]
-        try:
-            sizes = _discrete_sizes(self.env.observation_space(params)) if indices else {}
-        except (AttributeError, NotImplementedError):
+        declared = self.declared_observations(params) if indices else {}
+        if declared is None:
             raise InputError(
                 f"{self.name} observes an integer, so it needs an observation_space to say whether "
                 "that is a category (Discrete) or a quantity (Box)."
-            ) from None
-        parts = [Part(name, x.shape, sizes.get(name, 0)) for name, x in shapes.items()]
-        return Observations(tuple(parts)), actions
+            )
+        observations = Observations(
+            tuple(
+                Part(name, x.shape, int(getattr(declared.get(name), "n", 0)))
+                for name, x in shapes.items()
+            )
+        )
+        check_mask(self.name, observations, actions)
+        return observations, actions
+
+    def declared_observations(self, params: Any) -> dict[str, Any] | None:
+        with self._own_code("observation_space"):
+            try:
+                return named_spaces(self.env.observation_space(params))
+            except (AttributeError, NotImplementedError):
+                return None
+
+    def info_names(self, params: Any) -> list[str]:
+        return list(self._layout(params).info)
+
+    def first_step(self, params: Any) -> tuple[tuple[Any, Any], Step]:
+        """One reset and one step as the environment gives them, traced afresh."""
+
+        def play(key: Array, params: Any) -> tuple[tuple[Any, Any], Step]:
+            start = self._raw_reset(key, params)
+            state = _cast(start[1], self._layout(params).state)
+            return start, self._raw_step(key, state, _any_action(self._actions(params)), params)
+
+        return jax.jit(play)(jax.random.key(0), params)
 
     def reset(self, keys: Array, params: Any) -> tuple[Any, Any]:
         start = jax.vmap(self._reset_one, (0, None))(keys, params)
-        return _cast(start, self._layout(params))
+        return _cast(start, self._layout(params)[:2])
 
     def step(self, keys: Array, state: Any, actions: Array, params: Any) -> Step:
         step = jax.vmap(self._step_one, (0, 0, 0, None))(keys[:, 0], state, actions, params)
-        obs, state = _cast((step.obs, step.state), self._layout(params))
+        obs, state = _cast((step.obs, step.state), self._layout(params)[:2])
         if self._by_parts:
             obs, state = replace_where(
                 step.terminated | step.truncated,
@@ -114,21 +129,30 @@ class GymnaxTask:
         return step._replace(obs=obs, state=state)
 
     def _raw_reset(self, key: Array, params: Any) -> tuple[Any, Any]:
-        with _quiet_gymnax():
-            obs, state = (self.env.reset_env if self._by_parts else self.env.reset)(key, params)
-        return obs, state
+        method = "reset_env" if self._by_parts else "reset"
+        with self._own_code(method):
+            result = getattr(self.env, method)(key, params)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise InputError(f"{self.name}.{method} must return (obs, state).")
+        return _as_arrays(f"{self.name}.{method}", *result)
 
     def _raw_step(self, key: Array, state: Any, action: Array, params: Any) -> Step:
-        with _quiet_gymnax():
-            result = (self.env.step_env if self._by_parts else self.env.step)(
-                key, state, action, params
-            )
+        method = "step_env" if self._by_parts else "step"
+        with self._own_code(method):
+            result = getattr(self.env, method)(key, state, action, params)
+        count = len(result) if isinstance(result, tuple) else 0
         if self._by_parts:
-            obs, state, reward, terminated, _ = result
-            truncated, final_obs = self.env.is_truncated(state, params), obs
-        elif len(result) == 6 and "final_observation" in result[5]:
+            if count != 5:
+                raise InputError(
+                    f"{self.name}.step_env must return (obs, state, reward, terminated, info)."
+                )
+            obs, state, reward, terminated, info = result
+            with self._own_code("is_truncated"):
+                truncated, final_obs = self.env.is_truncated(state, params), obs
+        elif count == 6 and "final_observation" in result[5]:
             obs, state, reward, terminated, truncated, info = result
-            final_obs = info["final_observation"]
+            info = dict(info)
+            final_obs = info.pop("final_observation")
         else:
             raise InputError(
                 f"The step of {self.name} must return (obs, state, reward, terminated, truncated, "
@@ -139,56 +163,62 @@ class GymnaxTask:
                 f"In {self.name}, info['final_observation'] is not shaped as the observation; "
                 "a wrapper that changes one must change the other."
             )
-        if jnp.size(reward) != 1:
-            raise InputError(f"{self.name} gives rewards of shape {jnp.shape(reward)}, not one.")
+        for name, value in {"reward": reward, "terminated": terminated}.items():
+            if not _is_number(value):
+                found = f"has shape {value.shape}" if hasattr(value, "shape") else f"is {value!r}"
+                raise InputError(f"In {self.name}, {name} must be one number, but it {found}.")
         terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
-        return Step(
-            obs,
-            state,
-            jnp.asarray(reward, jnp.float32).reshape(()),
-            terminated,
-            truncated,
-            final_obs,
-        )
+        numbers = {name: _float(x) for name, x in named_leaves(info).items() if _is_number(x)}
+        obs, state = _as_arrays(f"{self.name}.{method}", obs, state)
+        return Step(obs, state, _float(reward), terminated, truncated, final_obs, numbers)
 
-    def _layout(self, params: Any, actions: Actions | None = None) -> Any:
-        """Shapes and dtypes of (obs, state) that hold what `reset` gives and what `step` gives."""
+    @contextmanager
+    def _own_code(self, method: str) -> Iterator[None]:
+        with in_users_terms(f"{self.name}.{method}"), warnings.catch_warnings():
+            # Several gymnax tasks set off this warning, which their users cannot act on.
+            warnings.filterwarnings("ignore", "scatter inputs have incompatible", FutureWarning)
+            yield
+
+    def _layout(self, params: Any, actions: Actions | None = None) -> Step:
+        """A step's shapes, with dtypes for obs and state that also hold what `reset` gives."""
         leaves, structure = jax.tree.flatten(params)
         signature = (structure, *((jnp.shape(x), jnp.result_type(x)) for x in leaves))
         if signature not in self._layouts:
             self._layouts[signature] = self._trace_layout(params, actions or self._actions(params))
+            try:
+                self._check_final_observation(params)
+            except InputError:
+                del self._layouts[signature]
+                raise
         return self._layouts[signature]
 
-    def _trace_layout(self, params: Any, actions: Actions) -> Any:
-        key = jax.eval_shape(jax.random.key, 0)
-        action = (
-            jax.ShapeDtypeStruct(actions.shape, jnp.float32)
-            if isinstance(actions, BoxActions)
-            else jax.ShapeDtypeStruct((), jnp.int32)
-        )
+    def _trace_layout(self, params: Any, actions: Actions) -> Step:
+        key, action = jax.eval_shape(jax.random.key, 0), jax.eval_shape(_any_action, actions)
         layout = self._reset_one.eval_shape(key, params)
         while True:  # a step can widen one dtype, which widens another in the next step
             step = self._step_one.eval_shape(key, _like(layout, layout)[1], action, params)
-            if _shapes((step.obs, step.state)) != _shapes(layout):
-                raise InputError(
-                    f"In {self.name}, step and reset must give the same shapes, but reset gives "
-                    f"{_shapes(layout)} and step {_shapes((step.obs, step.state))}."
-                )
-            widened = _like(layout, (step.obs, step.state))
+            for label, at_reset, after in zip(("observation", "state"), layout, step, strict=False):
+                self._check_same_shapes(label, _shapes(at_reset), _shapes(after))
+            widened = _like(layout, step[:2])
             if widened == _like(layout, layout):
-                if not self._by_parts:
-                    self._check_final_observation(params, action, widened)
-                return widened
+                return step._replace(obs=widened[0], state=widened[1])
             layout = widened
 
-    def _check_final_observation(self, params: Any, action: Any, layout: Any) -> None:
+    def _check_same_shapes(self, label: str, at_reset: dict, after: dict) -> None:
+        for name in at_reset | after:
+            if at_reset.get(name) != after.get(name):
+                shapes = [side.get(name, "missing") for side in (at_reset, after)]
+                raise InputError(
+                    f"In {self.name}, step and reset must give the same shapes, but the "
+                    f"{label}{name and f' entry {name}'} is {shapes[0]} after a reset and "
+                    f"{shapes[1]} after a step."
+                )
+
+    def _check_final_observation(self, params: Any) -> None:
         """A wrapper that forgets it would make every time limit bootstrap from the wrong input."""
-
-        def first_step(key: Array, params: Any) -> Step:
-            _, state = _cast(self._reset_one(key, params), layout)
-            return self._step_one(key, state, jnp.zeros(action.shape, action.dtype), params)
-
-        step = jax.jit(first_step)(jax.random.key(0), params)
+        if self._by_parts:
+            return
+        _, step = self.first_step(params)
         if isinstance(step.reward, jax.core.Tracer) or step.terminated or step.truncated:
             return
         for shown, final in zip(*map(jax.tree.leaves, (step.obs, step.final_obs)), strict=True):
@@ -199,23 +229,8 @@ class GymnaxTask:
                 )
 
     def _actions(self, params: Any) -> Actions:
-        space = self.env.action_space(params)
-        if hasattr(space, "n") and space.shape == () and int(space.n) > 0:
-            return DiscreteActions(int(space.n))
-        if hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating):
-            shape = tuple(int(size) for size in np.atleast_1d(space.shape))
-            traced = any(isinstance(x, jax.core.Tracer) for x in (space.low, space.high))
-            xp: Any = jnp if traced else np
-            low, high = (
-                xp.broadcast_to(xp.asarray(x, np.float32), shape) for x in (space.low, space.high)
-            )
-            if not traced and not np.all(low <= high):
-                raise InputError(f"{self.name} has action bounds with low above high: {space}.")
-            return BoxActions(shape, low, high)
-        raise InputError(
-            f"{self.name} has the unsupported action space {space}; "
-            "use a Discrete space or a Box of floats."
-        )
+        with self._own_code("action_space"):
+            return read_actions(self.name, self.env.action_space(params))
 
 
 @functools.lru_cache(maxsize=64)
@@ -224,23 +239,28 @@ def _layouts_of(env_traits: frozenset) -> dict[Any, Any]:
     return {}
 
 
-@contextmanager
-def _quiet_gymnax() -> Iterator[None]:
-    """Several gymnax tasks set off a JAX deprecation warning that their users cannot act on."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "scatter inputs have incompatible types", FutureWarning)
-        yield
+def _any_action(actions: Actions) -> Array:
+    policy = actions.distribution(jnp.zeros((1, actions.size), jnp.float32), actions.init(), None)
+    return actions.to_env(policy.mode())[0]
 
 
-def _discrete_sizes(space: Any) -> dict[str, int]:
-    def as_tree(space: Any) -> Any:
-        if isinstance(space, spaces.Dict):
-            return {name: as_tree(child) for name, child in space.spaces.items()}
-        if isinstance(space, spaces.Tuple):
-            return [as_tree(child) for child in space.spaces]
-        return int(getattr(space, "n", 0))
+def _as_arrays(source: str, obs: Any, state: Any) -> tuple[Any, Any]:
+    for label, tree in {"observation": obs, "state": state}.items():
+        for name, leaf in named_leaves(tree).items():
+            if not isinstance(leaf, _NUMERIC):
+                raise InputError(
+                    f"{source} returns a {type(leaf).__name__} as its {label}{name and ' entry '}"
+                    f"{name}; use arrays and numbers, in a dict or a flax.struct.dataclass."
+                )
+    return jax.tree.map(jnp.asarray, (obs, state))
 
-    return named_leaves(as_tree(space))
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, _NUMERIC) and jnp.size(value) == 1 and not is_key(value)
+
+
+def _float(number: Any) -> Array:
+    return jnp.asarray(number, jnp.float32).reshape(())
 
 
 def _shapes(tree: Any) -> dict[str, tuple[int, ...]]:

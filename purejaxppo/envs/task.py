@@ -16,6 +16,7 @@ class Step(NamedTuple):
     terminated: Array
     truncated: Array
     final_obs: Any  # what the step led to, before any reset
+    info: dict[str, Array]  # the single numbers in the environment's own
 
 
 class Task(Protocol):
@@ -33,6 +34,8 @@ class Task(Protocol):
 
     def spaces(self, params: Any) -> tuple[Observations, Actions]:
         """The spaces under `params`. Raises InputError if the task cannot be trained on."""
+
+    def info_names(self, params: Any) -> list[str]: ...
 
     def reset(self, keys: Array, params: Any) -> tuple[Any, Any]:
         """Observations and states of new episodes, one per key, in the dtypes that `step` keeps."""

@@ -11,11 +11,25 @@ from purejaxppo.host import stats
 from purejaxppo.host.tables import OUTCOMES
 
 ScoreRanges = dict[str, tuple[float, float]]
+SCORES = ("final_return", "mean_return", "eval_return")
+
+
+def with_score(summary: pd.DataFrame, curves: pd.DataFrame, score: str) -> pd.DataFrame:
+    """`summary`, with `score` standing in for `final_return`."""
+    if score not in SCORES:
+        raise unknown("score", score, SCORES)
+    if score == "final_return":
+        return summary
+    if score == "eval_return" and score not in curves:
+        raise InputError("The score eval_return needs a sweep with evaluations=1 or more.")
+    by_run = curves.groupby("run")
+    values = by_run[score].last() if score == "eval_return" else by_run["episode_return"].mean()
+    return summary.assign(final_return=summary["run"].map(values).where(summary["status"] == "ok"))
 
 
 def setting_columns(summary: pd.DataFrame) -> list[str]:
     """The columns that tell configurations apart: `env`, `algo` and the swept settings."""
-    return [name for name in summary if name not in ("run", "seed", "eval_return", *OUTCOMES)]
+    return [name for name in summary if name not in ("run", "seed", *SCORES, *OUTCOMES)]
 
 
 def split(table: pd.DataFrame, by: list[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
@@ -43,6 +57,14 @@ def per_task(summary: pd.DataFrame, score: str = "final_return") -> pd.DataFrame
             for key, runs in split(summary, setting_columns(summary))
         ]
     )
+
+
+def best(summary: pd.DataFrame) -> pd.DataFrame:
+    """The top row of `per_task` for each task and algorithm. Fewer failed runs come first."""
+    table = per_task(summary)
+    failed = (table["diverged"] + table["no_score"]) / table["runs"]
+    ranked = table.iloc[np.lexsort((-table["iqm"].fillna(-np.inf), failed))]
+    return ranked.drop_duplicates([*_task_columns(summary), "algo"]).sort_index(ignore_index=True)
 
 
 def across_tasks(summary: pd.DataFrame, ranges: ScoreRanges | None) -> pd.DataFrame:

@@ -81,6 +81,8 @@ def resume(
     env: Any = None,
     algo: Any = None,
     env_params: Any = None,
+    network: Any = None,
+    optimizer: Any = None,
     callback: Callback | None = None,
     **settings: Any,
 ) -> "Results":
@@ -100,6 +102,7 @@ def resume(
     with ExitStack() as held:
         hosts.on_leader(held.enter_context, place.locked())
         own = {"env": env, "algo": algo, "env_params": env_params}
+        own |= {"network": network, "optimizer": optimizer}
         manifest, ledger = hosts.together(lambda: reopen(place, steps, own))
         job = Job(manifest, ledger, place, job_settings, callback)
         _launch(job)
@@ -117,6 +120,8 @@ def _results(job: Job, folder: Folder | None, own: dict[str, Any]) -> "Results":
     from purejaxppo.host.results import Results
 
     snapshot = job.ledger.snapshot(copy=False)
+    networks = (group.setups.architecture.network for group in job.ledger.groups)
+    own = own | {"network": [network for network in networks if not isinstance(network, str)]}
     return Results.of_snapshot(
         job.manifest, snapshot, seconds=job.seconds, _folder=folder, _kept=job.kept, _own=own
     )

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from purejaxppo.episodes import is_per_episode
 from purejaxppo.host.groups import Group, take
-from purejaxppo.host.program import PER_EPISODE, STOPS_PER_CHUNK, Carry, Program
+from purejaxppo.host.program import STOPS_PER_CHUNK, Carry, Program
 from purejaxppo.settings import RecordSettings
 
 Rows = dict[str, np.ndarray]
@@ -87,7 +88,7 @@ def _means(totals: np.ndarray, names: list[str]) -> Rows:
     episodes = sums["episodes"]
     with np.errstate(invalid="ignore"):  # no episode ended: a missing value
         means = {
-            name: total / (episodes if name in PER_EPISODE else updates)
+            name: total / (episodes if is_per_episode(name) else updates)
             for name, total in sums.items()
         }
     return means | {"episodes": episodes}

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so a mistake is refused at once."""
 
+import functools
 import os
 import shlex
 import sys
@@ -9,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from purejaxppo.errors import InputError
-from purejaxppo.fields import read_switch
+from purejaxppo.fields import as_list, read_switch
 from purejaxppo.host import flags
 from purejaxppo.host.config_file import read_config, with_flags
+from purejaxppo.host.imports import IMPORTABLE, is_import, with_objects
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         command, given = flags.parse(sys.argv[1:] if argv is None else argv)
         commands: Any = {"train": train, "resume": resume, "eval": evaluate, "plot": plot}
-        commands.get(command, list_choices)(**given)
+        return (commands | {"check": check, "list": list_choices})[command](**given) or 0
     except BrokenPipeError:  # piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -32,7 +34,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130
-    return 0
 
 
 def train(config: str | None = None, **given: Any) -> None:
@@ -43,7 +44,7 @@ def train(config: str | None = None, **given: Any) -> None:
 
     from purejaxppo.host.api import run
 
-    results = _until_stopped(settings["out"], lambda: run(**settings))
+    results = _until_stopped(settings["out"], run, settings)
     if not read_switch("dry_run", settings.get("dry_run", False)):
         _report(results, settings["out"], draw)
 
@@ -51,7 +52,7 @@ def train(config: str | None = None, **given: Any) -> None:
 def resume(folder: str, plot: bool = False, **given: Any) -> None:
     from purejaxppo.host import api
 
-    _report(_until_stopped(folder, lambda: api.resume(folder, **given)), folder, plot)
+    _report(_until_stopped(folder, functools.partial(api.resume, folder), given), folder, plot)
 
 
 def evaluate(
@@ -59,31 +60,32 @@ def evaluate(
     episodes: Any = 100,
     sample: bool = False,
     seed: Any = 0,
-    env: str | None = None,
     env_params: Any = None,
     out: str | None = None,
+    **named: Any,
 ) -> None:
     from purejaxppo.host import aggregate, results
 
     how = f"{episodes} {'sampled' if sample else 'greedy'} episodes"
+    own = with_objects(named)
     if Path(source).is_file():
         from purejaxppo.envs import make_task
         from purejaxppo.host.policy import load_policy
         from purejaxppo.host.scoring import score
 
-        policy = load_policy(source)
-        if env is None or out is not None:
-            raise InputError("A policy file is scored with --env, and without --out.")
-        (mean,) = score([policy], make_task(env), env_params, episodes, not sample, seed)
+        policy = load_policy(source, own.get("network"))
+        if len(own.get("env", [])) != 1 or out is not None:
+            raise InputError("A policy file is scored with one --env, and without --out.")
+        (mean,) = score([policy], make_task(own["env"][0]), env_params, episodes, not sample, seed)
         print(f"Mean return over {how}: {mean:.6g}")
         return
-    if env is not None or env_params is not None:
+    if not all(map(is_import, named.get("env", []))) or env_params is not None:
         raise InputError(
             "A run folder is scored on its own environments; --env is for a policy file."
         )
     if out is not None and Path(out).exists():
         raise InputError(f"{out} already exists; choose another --out.")
-    scores = results.load(source).evaluate(episodes, not sample, seed)
+    scores = results.load(source).evaluate(episodes, not sample, seed, **own)
     _print_table(aggregate.per_task(scores, "eval_return"), f"Mean return over {how}")
     if out is not None:
         from purejaxppo.host.files import write_csv
@@ -101,6 +103,14 @@ def plot(folders: list[str], y: str | None = None, x: str = "step", out: str | N
     path = out or Path(folders[0]).expanduser() / f"{name}.png"
     plot.plot(summary, curves, path, y, x)
     print(f"Figure: {path}")
+
+
+def check(**given: Any) -> int:
+    from purejaxppo.host.check import ENVIRONMENTS, STEPS, check_env
+
+    problems = check_env(**with_objects(given))
+    print("\n".join(problems) or f"No problem found in {ENVIRONMENTS} x {STEPS:,} random steps.")
+    return 1 if problems else 0
 
 
 def list_choices() -> None:
@@ -123,12 +133,16 @@ def list_choices() -> None:
     print(f"\nAlgorithms, with their defaults:\n{pd.DataFrame(defaults).to_string(index=False)}")
 
 
-def _until_stopped(folder: str, train: Any) -> "Results":
+def _until_stopped(folder: str, train: Any, settings: dict[str, Any]) -> "Results":
     try:
-        return train()
+        return train(**with_objects(settings))
     except (KeyboardInterrupt, SystemExit):
         if (Path(folder).expanduser() / "run.json").exists():
-            print(f"Stopped. To go on: purejaxppo resume {shlex.quote(folder)}", file=sys.stderr)
+            words = ["purejaxppo", "resume", folder]
+            for name in IMPORTABLE:
+                own = list(filter(is_import, as_list(settings.get(name))))
+                words += [f"--{name}", *own] if own else []
+            print(f"Stopped. To go on: {shlex.join(words)}", file=sys.stderr)
         raise
 
 

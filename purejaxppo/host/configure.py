@@ -19,9 +19,12 @@ from purejaxppo.host.policy import load_policy
 from purejaxppo.host.presets import preset_settings
 from purejaxppo.host.storable import is_storable
 from purejaxppo.loop import Setup
-from purejaxppo.networks import MLP
+from purejaxppo.networks import Architecture
+from purejaxppo.optimizers import RATE_SETTINGS, has_own_rate, trial_steps
 from purejaxppo.settings import MAX_BATCH, MAX_UPDATES, RunSettings
 from purejaxppo.spaces import Actions, Observations
+
+_SHAPING = ("network", "hidden_sizes", "critic_hidden_sizes", "activation")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,11 +55,19 @@ class Config:
     def setup(self) -> Setup:
         params = _canonical(env_params.override(self.base_params, self.env_params))
         observations, actions = self.task.spaces(params)
-        network = MLP(self.algo.hidden_sizes, self.algo.activation, jax.default_backend() == "cpu")
-        start = self.init_from and _fitted(self.init_from, self, observations, actions, network)
+        for name in set(self.algo.log_info) - set(self.task.info_names(params)):
+            raise unknown(
+                f"number in the info of {self.task.name},", name, self.task.info_names(params)
+            )
+        shaping = {name: getattr(self.algo, name) for name in _SHAPING}
+        wanted = Architecture(**shaping, for_cpu=jax.default_backend() == "cpu")
+        architecture = wanted.suited_to(observations)
+        start = self.init_from and _fitted(
+            self.init_from, self, observations, actions, architecture
+        )
         return Setup(
             task=self.task,
-            network=network,
+            architecture=architecture,
             observations=observations,
             actions=actions,
             env_params=params,
@@ -102,18 +113,29 @@ def configure(task: Task, algo: Any, given: dict[str, Any]) -> Config:
     """Apply what `algo` has of `given`, over its own values, over the preset, over the defaults."""
     kind = algorithm_class(algo)
     start = given.get("init_from")
+    chosen = algo.chosen_settings() if isinstance(algo, Algorithm) else {}
     run = RunSettings(**read_settings(settings_of(RunSettings), {**given, "init_from": None}))
     # A user's variant starts from its parent's preset, so that the two compare fairly.
     family = next((name for name, parent in ALGORITHMS.items() if issubclass(kind, parent)), "")
     values = preset_settings(run.preset, task.name, family)
     if start is not None:
-        start = start if isinstance(start, Agent) else load_policy(start)
+        start = (
+            start
+            if isinstance(start, Agent)
+            else load_policy(start, (chosen | given).get("network"))
+        )
         values |= _architecture(start)
-    chosen = algo.chosen_settings() if isinstance(algo, Algorithm) else {}
+    if has_own_rate((chosen | given).get("optimizer")):
+        values = {name: value for name, value in values.items() if name not in RATE_SETTINGS}
     algorithm = kind(**read_settings(settings_of(kind), values | chosen | given))
     _check_batch(algorithm)
+    _check_optimizer(algorithm, chosen | given)
     if kind not in ALGORITHMS.values():  # a resume must ask for what a folder cannot hold
-        own = {name: value for name, value in given.items() if name in settings_of(kind)}
+        own = {
+            name: value
+            for name, value in given.items()
+            if name in settings_of(kind).keys() - {"network", "optimizer"}
+        }
         chosen |= {
             k: v for k, v in own.items() if not env_params.is_traced(v) and not is_storable(v)
         }
@@ -143,10 +165,20 @@ def _check_batch(algo: Algorithm) -> None:
         )
 
 
+def _check_optimizer(algo: Algorithm, given: dict[str, Any]) -> None:
+    if isinstance(algo.optimizer, str):
+        return
+    trial_steps(algo.optimizer)
+    if has_own_rate(algo.optimizer):
+        for name in given.keys() & settings_of(type(algo)) & set(RATE_SETTINGS):
+            raise InputError(
+                f"{name} would do nothing, as the optimizer has a learning rate of its own; "
+                "pass a function of the rate, such as optax.sgd and not optax.sgd(0.01)."
+            )
+
+
 def _architecture(agent: Agent) -> dict[str, Any]:
-    return {
-        "hidden_sizes": agent.network.hidden_sizes,
-        "activation": agent.network.activation,
+    return {name: getattr(agent.architecture, name) for name in _SHAPING} | {
         "normalize_obs": agent.obs_moments is not None,
         "normalize_reward": agent.return_moments is not None,
     }
@@ -162,15 +194,19 @@ def check_fits(agent: Agent, name: str, observations: Observations, actions: Act
 
 
 def _fitted(
-    start: Agent, config: Config, observations: Observations, actions: Actions, network: MLP
+    start: Agent,
+    config: Config,
+    observations: Observations,
+    actions: Actions,
+    architecture: Architecture,
 ) -> Agent:
     check_fits(start, config.task.name, observations, actions)
     for name, saved in _architecture(start).items():
-        if getattr(config.algo, name) != saved:
+        if getattr(architecture if name in _SHAPING else config.algo, name) != saved:
             raise InputError(
                 f"The policy in init_from has {name}={saved}; use that, or leave it out."
             )
-    return Agent(**vars(start.replace(network=network)))
+    return Agent(**vars(start.replace(architecture=architecture)))
 
 
 def _canonical(tree: Any) -> Any:

@@ -8,8 +8,10 @@ from typing import Any, NoReturn
 
 from purejaxppo.errors import InputError, unknown
 from purejaxppo.fields import Setting, read_number, settings_of
+from purejaxppo.host.imports import IMPORTABLE, is_import
 from purejaxppo.settings import (
     ALGORITHM_SETTINGS,
+    LIST_SETTINGS,
     JobSettings,
     RecordSettings,
     RunSettings,
@@ -21,6 +23,7 @@ COMMANDS = {
     "resume": "Go on with a sweep from its last checkpoint.",
     "eval": "Score a sweep's policies, or a policy file, on whole episodes.",
     "plot": "Draw learning curves, or the final score against a swept setting.",
+    "check": "Play an environment at random, and say what is wrong with it.",
     "list": "List the environments, the algorithms and their defaults.",
 }
 
@@ -78,16 +81,19 @@ def describe_defaults(by_algo: dict[str, Setting]) -> str:
 
 def as_typed(value: Any) -> str:
     if isinstance(value, tuple):
-        return ",".join(map(str, value))
+        return ",".join(map(str, value)) or "empty"
     return f"{value:.4g}" if isinstance(value, float) else str(value).lower()
 
 
 def _train_flags(parser: argparse.ArgumentParser) -> None:
     sweep = parser.add_argument_group("sweep")
     sweep.add_argument("--config", metavar="FILE", help="A TOML file of settings; flags beat it.")
-    sweep.add_argument("--env", nargs="+", action="extend", help="Environment ids.")
+    sweep.add_argument("--env", nargs="+", action="extend", help="Ids, or module:Class.")
     sweep.add_argument(
-        "--algo", nargs="+", action="extend", help=f"Of {', '.join(ALGORITHM_SETTINGS)}. (ppo-clip)"
+        "--algo",
+        nargs="+",
+        action="extend",
+        help=f"Of {', '.join(ALGORITHM_SETTINGS)}, or module:Class. (ppo-clip)",
     )
     _env_params_flag(sweep)
     sweep.add_argument("--out", metavar="FOLDER", help="The run folder. (runs/DATE-TIME-PID)")
@@ -107,15 +113,23 @@ def _other_flags(parsers: dict[str, Parser]) -> None:
     resume.add_argument("folder")
     resume.add_argument("--steps", help="A larger step budget for every run.")
     resume.add_argument("--plot", action="store_true", help="Draw curves.png in the run folder.")
+    for name in IMPORTABLE:
+        resume.add_argument(f"--{name}", nargs="+", metavar="MODULE:NAME", help="Your own, again.")
     _add(resume, JobSettings, several=False)
 
     evaluate.add_argument("source", help="A run folder or a policy file.")
     evaluate.add_argument("--episodes", help="Episodes per policy. (100)")
     evaluate.add_argument("--sample", action="store_true", help="Sample actions; not greedy.")
     evaluate.add_argument("--seed", help="Seeds the episodes. (0)")
-    evaluate.add_argument("--env", help="For a policy file: the environment's id.")
+    evaluate.add_argument(
+        "--env", nargs="+", help="For a policy file: an id. Your own: module:Class."
+    )
+    evaluate.add_argument("--network", nargs="+", metavar="MODULE:NAME", help="Your own, again.")
     _env_params_flag(evaluate)
     evaluate.add_argument("--out", metavar="FILE", help="Also write each run's score to this CSV.")
+
+    parsers["check"].add_argument("--env", required=True, help="An id, or module:Class.")
+    _env_params_flag(parsers["check"])
 
     plot.add_argument("folders", nargs="+")
     plot.add_argument("--y", metavar="COLUMN", help="A column of curves.csv. (episode_return)")
@@ -155,7 +169,8 @@ def _read(name: str, value: Any) -> Any:
         return dict(map(_read_env_param, value))
     if name == "algo":
         for algo in set(value) - set(ALGORITHM_SETTINGS):
-            raise unknown("algorithm", algo, ALGORITHM_SETTINGS)
+            if not is_import(algo):
+                raise unknown("algorithm", algo, ALGORITHM_SETTINGS)
     declared = {name: next(iter(by.values())) for name, by in algorithm_settings().items()}
     for owner in (SeedSettings, RunSettings, RecordSettings, JobSettings):
         declared |= settings_of(owner)
@@ -164,9 +179,10 @@ def _read(name: str, value: Any) -> Any:
     words = (value or ["true"]) if isinstance(value, list) else [value]
     if name == "seeds" and len(words) > 1:
         return [read_number(name, word, int) for word in words]
-    if name == "hidden_sizes" and len(words) > 1 and not any("," in word for word in words):
-        words = [",".join(words)]  # a flat list is one network
-    values = [declared[name].read(word) for word in words]
+    if name in LIST_SETTINGS and len(words) > 1 and not any("," in word for word in words):
+        words = [",".join(words)]  # a flat list is one value
+    own = declared[name].or_object
+    values = [word if own and is_import(word) else declared[name].read(word) for word in words]
     return values if len(values) > 1 else values[0]
 
 

@@ -12,7 +12,7 @@ import filelock
 from purejaxppo.errors import InputError, first_line
 from purejaxppo.host.files import replacing
 
-FOLDER_FORMAT = 1
+FOLDER_FORMAT = 2
 _OURS = ("run.json", "summary.csv", "curves.csv", "checkpoints")
 
 

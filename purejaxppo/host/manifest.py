@@ -60,7 +60,7 @@ def describe_launch() -> dict[str, Any]:
 
 def _describe(config: Config) -> dict[str, Any]:
     setup = config.setup
-    blank = Agent(setup.network, setup.observations, setup.actions, None, None, None, None)
+    blank = Agent(setup.architecture, setup.observations, setup.actions, None, None, None, None)
     return {
         "env_id": config.task.id,
         "algo": config.algo.name,

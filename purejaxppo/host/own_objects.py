@@ -1,18 +1,17 @@
 """A folder holds no code, so it records only enough of a user's objects to know them again."""
 
 import dataclasses
-import hashlib
-import json
-from collections.abc import Callable
+import functools
 from typing import Any
 
 from purejaxppo.algorithms import ALGORITHMS, Algorithm
 from purejaxppo.envs import Task, make_task
 from purejaxppo.errors import InputError
+from purejaxppo.fields import as_list
 from purejaxppo.host import env_params
 from purejaxppo.host.configure import Config, algorithm_class
-from purejaxppo.host.storable import OBJECT, as_json, same
-from purejaxppo.host.sweep import is_list
+from purejaxppo.host.storable import describe_module, is_storable, match, same, short
+from purejaxppo.optimizers import RATE_SETTINGS, has_own_rate, trial_steps
 
 Entry = dict[str, Any]  # one cell of a manifest
 
@@ -26,6 +25,9 @@ def identify(config: Config) -> dict[str, Any]:
         own["env_params"] = _of_params(config.own_params)
     if type(config.algo) not in ALGORITHMS.values():
         own["algo"] = _of_algo(type(config.algo), config.algo_given)
+    for name, describe in _DESCRIBERS.items():
+        if not isinstance(value := getattr(config.algo, name), str):
+            own[name] = describe(value)
     return own
 
 
@@ -33,9 +35,12 @@ class Supplied:
     """Finds what each stored cell needs among the objects that the user has passed again."""
 
     def __init__(self, own: dict[str, Any]) -> None:
-        listed = {kind: x if is_list(x) else [x] for kind, x in own.items() if x is not None}
+        listed = {kind: as_list(given) for kind, given in own.items()}
         self.envs = [make_task(env) for env in listed.get("env", [])]
         self.algos, self.params = listed.get("algo", []), listed.get("env_params", [])
+        holders = [algo for algo in self.algos if isinstance(algo, Algorithm)]
+        self.passed = {name: listed.get(name, []) for name in _DESCRIBERS}
+        self.held = {name: [getattr(algo, name) for algo in holders] for name in _DESCRIBERS}
 
     def environment(self, entry: Entry) -> tuple[Task, Any]:
         """The task, and its `env_params`."""
@@ -58,6 +63,15 @@ class Supplied:
             return entry["algo"]
         return _match("algo", entry["own"]["algo"], self.algos, _of_given_algo)
 
+    def settings(self, entry: Entry) -> dict[str, Any]:
+        """The stored settings, with the user's own network and optimiser in their places."""
+        settings = {name: x for name, x in entry["settings"].items() if is_storable(x)}
+        for name in _DESCRIBERS.keys() & entry["own"]:
+            given = [x for x in self.passed[name] + self.held[name] if not isinstance(x, str)]
+            settings[name] = _match(name, entry["own"][name], given, _DESCRIBERS[name])
+        idle = RATE_SETTINGS if has_own_rate(settings.get("optimizer")) else ()
+        return {name: value for name, value in settings.items() if name not in idle}
+
     def check_nothing_new(self, entries: list[Entry]) -> None:
         """What the sweep never had must not be passed over as if it had taken effect."""
 
@@ -73,19 +87,25 @@ class Supplied:
         def has_params(entry: Entry, params: Any) -> bool:
             return _among(env_params.flatten(params), entry["env_params"])
 
-        for name, given, has in [
+        def has_setting(name: str, entry: Entry, value: Any) -> bool:
+            if isinstance(value, str):
+                return entry["settings"].get(name) == value
+            return same(entry["own"].get(name), _DESCRIBERS[name](value))
+
+        checks: list[tuple[str, list[Any], Any]] = [
+            *(
+                (name, self.passed[name], functools.partial(has_setting, name))
+                for name in self.passed
+            ),
             ("env", self.envs, has_env),
             ("algo", self.algos, has_algo),
             ("env_params", self.params, has_params),
-        ]:
+        ]
+        for name, given, has in checks:
             if not all(any(has(entry, item) for entry in entries) for item in given):
                 raise InputError(
                     f"A stored sweep cannot change {name}, and never had the one given."
                 )
-
-
-def storable_settings(entry: Entry) -> dict[str, Any]:
-    return {name: value for name, value in entry["settings"].items() if value != OBJECT}
 
 
 def _among(values: dict[str, Any], stored: dict[str, Any]) -> bool:
@@ -93,13 +113,13 @@ def _among(values: dict[str, Any], stored: dict[str, Any]) -> bool:
 
 
 def _of_env(task: Task) -> dict[str, Any]:
-    traits = {name: _short(value) for name, value in task.fingerprint().items()}
+    traits = {name: short(value) for name, value in task.fingerprint().items()}
     return _of_params(task.default_params) | {"name": task.name} | traits
 
 
 def _of_params(params: Any) -> dict[str, Any]:
     values = env_params.flatten(params, "params.")
-    return {"name": type(params).__name__} | {name: _short(x) for name, x in values.items()}
+    return {"name": type(params).__name__} | {name: short(x) for name, x in values.items()}
 
 
 def _of_algo(kind: type[Algorithm], chosen: dict[str, Any]) -> dict[str, Any]:
@@ -112,17 +132,9 @@ def _of_given_algo(algo: Any) -> dict[str, Any]:
     return _of_algo(algorithm_class(algo), chosen)
 
 
-def _match(keyword: str, stored: dict[str, Any], given: list[Any], describe: Callable) -> Any:
-    problem = f"pass it again as {keyword}="
-    for candidate in given:
-        found = as_json(describe(candidate))
-        key = next((k for k in stored | found if not same(stored.get(k), found.get(k))), None)
-        if key is None:
-            return candidate
-        problem = f"the one given has {key}={found.get(key)!r} where it had {stored.get(key)!r}"
-    raise InputError(f"This sweep used your own {keyword}, {stored['name']}; {problem}.")
+def _of_optimizer(optimizer: Any) -> dict[str, Any]:
+    return {"name": "an optax optimiser", "trial steps": trial_steps(optimizer)}
 
 
-def _short(value: Any) -> Any:
-    text = json.dumps(as_json(value))
-    return value if len(text) < 200 else hashlib.sha256(text.encode()).hexdigest()[:16]
+_DESCRIBERS = {"network": describe_module, "optimizer": _of_optimizer}
+_match = functools.partial(match, "sweep")

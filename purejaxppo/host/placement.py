@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import psutil
 
+from purejaxppo.agent import ROLES
 from purejaxppo.cores import usable_cores
 from purejaxppo.loop import Setup
 
@@ -50,9 +51,7 @@ class Machine:
         share = -(-runs // len(self.devices))
         if not self.is_cpu:
             # At least this much is needed, so there is no use in compiling anything wider.
-            least = (
-                4 * algo.batch_size * (setup.observations.size + max(algo.hidden_sizes, default=0))
-            )
+            least = algo.batch_size * setup.observations.size + _minibatch_bytes(setup)
             return even_width(share, self.memory // least)
         in_cache = _CPU_WORKING_SET // _minibatch_bytes(setup)
         most, threads = _CPU_MOST_SIDE_BY_SIDE, self.threads
@@ -88,7 +87,8 @@ class Machine:
 
 def _minibatch_bytes(setup: Setup) -> int:
     algo = setup.algo
-    floats_per_step = setup.observations.size + 2 * sum(algo.hidden_sizes)
+    networks = [setup.architecture.build(role, setup.observations) for role in ROLES]
+    floats_per_step = setup.observations.size + sum(network.activations for network in networks)
     return 4 * floats_per_step * algo.batch_size // algo.minibatches
 
 

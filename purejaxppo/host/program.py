@@ -11,15 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxppo.episodes import is_per_episode
 from purejaxppo.errors import InputError
 from purejaxppo.evaluation import episode_returns
 from purejaxppo.host.groups import Group
 from purejaxppo.host.placement import Machine, even_width, spread
 from purejaxppo.host.solo import Solo, solo_device
 from purejaxppo.loop import Setup, State, init, train
+from purejaxppo.randomness import is_key
 
 STOPS_PER_CHUNK = 64
-PER_EPISODE = ("episode_length", "episode_return")
 
 
 class Carry(NamedTuple):
@@ -42,7 +43,7 @@ def advance(setup: Setup, carry: Carry, stops: Array, logged: Array) -> tuple[Ca
         state, metrics = train(setup, carry.state, 1)
         episodes = metrics["episodes"]
         terms = [
-            jnp.where(episodes > 0, value * episodes, 0) if name in PER_EPISODE else value
+            jnp.where(episodes > 0, value * episodes, 0) if is_per_episode(name) else value
             for name, value in sorted(metrics.items())
         ]
         return Carry(state, carry.totals + jnp.concatenate([*terms, jnp.ones_like(episodes)]))
@@ -141,14 +142,10 @@ def _compile(
     return Program(size, compiled[0], compiled[1], compiled[2] if eval_episodes else None, most)
 
 
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _keys_as_data(tree: Any) -> Any:
     """An environment may keep a key in its state, and NumPy cannot hold one."""
-    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, tree)
 
 
 def _data_as_key(leaf: Array, like: Any) -> Array:
-    return jax.random.wrap_key_data(leaf, dtype=like.dtype) if _is_key(like) else leaf
+    return jax.random.wrap_key_data(leaf, dtype=like.dtype) if is_key(like) else leaf

@@ -1,6 +1,5 @@
 """Brings a stored sweep back to where its last checkpoint left it. Nothing is written here."""
 
-import functools
 from typing import Any
 
 from purejaxppo.errors import InputError, first_line
@@ -12,14 +11,14 @@ from purejaxppo.host.groups import make_groups
 from purejaxppo.host.ledger import Ledger
 from purejaxppo.host.live import check_tensorboard
 from purejaxppo.host.manifest import Manifest
-from purejaxppo.host.own_objects import Supplied, storable_settings
-from purejaxppo.host.policy import load_policy
+from purejaxppo.host.own_objects import Supplied
+from purejaxppo.host.policy import cached_loader
 from purejaxppo.host.sweep import Cell
 from purejaxppo.settings import RunSettings
 
 
 def reopen(folder: Folder, steps: Any, own: dict[str, Any]) -> tuple[Manifest, Ledger]:
-    """`own` holds the user's own objects again, under env, algo and env_params."""
+    """`own` holds the user's own objects again, by their keywords."""
     manifest = folder.read_manifest()
     if steps is not None:
         manifest["extended_steps"] = _extension(manifest, steps)
@@ -52,14 +51,16 @@ def _extension(manifest: Manifest, steps: Any) -> int:
 
 
 def _cells(folder: Folder, manifest: Manifest, supplied: Supplied) -> list[Cell]:
-    load_start = functools.cache(lambda position: load_policy(folder.start_policy(position)))
+    load_start = cached_loader()
     cells = []
     for entry in manifest["cells"]:
         task, params = supplied.environment(entry)
-        given = storable_settings(entry)
+        given = supplied.settings(entry)
         given |= {"steps": entry["steps"], "preset": "none", "env_params": params}
         if entry["init_from"] is not None:
-            given["init_from"] = load_start(entry["init_from"])
+            given["init_from"] = load_start(
+                folder.start_policy(entry["init_from"]), given["network"]
+            )
         config = configure(task, supplied.algorithm(entry), given)
         cells.append(Cell(config, entry["seeds"], entry["columns"]))
     supplied.check_nothing_new(manifest["cells"])

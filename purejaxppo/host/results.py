@@ -44,17 +44,26 @@ class Results:
         return self.aggregate().to_string(index=False)
 
     def aggregate(
-        self, across_tasks: bool = False, score_ranges: aggregate.ScoreRanges | None = None
+        self,
+        across_tasks: bool = False,
+        score_ranges: aggregate.ScoreRanges | None = None,
+        score: str = "final_return",
     ) -> pd.DataFrame:
-        """The interquartile mean of `final_return` over seeds, with its 95% interval.
+        """The interquartile mean of `score` over seeds, with its 95% interval.
 
         A row per configuration, which also counts the runs that diverged and were left out.
         `across_tasks` pools the tasks, after scaling each one's scores from its `score_ranges`
-        entry (by default its worst and best run) to 0 and 1.
+        entry (by default its worst and best run) to 0 and 1. The other scores are "mean_return",
+        over the whole curve, and "eval_return", of the last evaluation.
         """
+        scored = aggregate.with_score(self.summary, self.curves, score)
         if across_tasks:
-            return aggregate.across_tasks(self.summary, score_ranges)
-        return aggregate.per_task(self.summary)
+            return aggregate.across_tasks(scored, score_ranges)
+        return aggregate.per_task(scored)
+
+    def best(self, score: str = "final_return") -> pd.DataFrame:
+        """The row of `aggregate` with the best settings, for each task and algorithm."""
+        return aggregate.best(aggregate.with_score(self.summary, self.curves, score))
 
     def compare(self, first: str | dict, second: str | dict) -> dict[str, float]:
         """The probability that a run of `first` beats one of `second`, averaged over the tasks.
@@ -71,20 +80,23 @@ class Results:
 
         return plot(self.summary, self.curves, path, y, x)
 
-    def policy(self, run: int, step: int | None = None) -> "Policy":
-        """The policy of run number `run`: its latest, or the one kept at `step`."""
+    def policy(self, run: int, step: int | None = None, network: Any = None) -> "Policy":
+        """The policy of run number `run`: its latest, or the one kept at `step`.
+
+        A sweep that was loaded from a folder needs your own `network` again.
+        """
         from purejaxppo.host.policy import assemble, load_policy
 
-        cell = self._cell(run)
+        cell, network = self._cell(run), self._own.get("network") if network is None else network
         steps, status = self.summary.at[run, "steps"], self.summary.at[run, "status"]
         if step is not None:
             # By the same rule as a budget, so that 500_000 finds what was kept at 501_760.
             batch = tables.batch_size(cell)
             wanted = -(-int(step) // batch) * batch
             if (run, wanted) in self._kept:
-                return assemble(cell["policy"], self._kept[run, wanted])
+                return assemble(cell["policy"], self._kept[run, wanted], network)
             if self._folder is not None and wanted in self.kept_steps(run):
-                return load_policy(self._folder.kept_policy(run, wanted))
+                return load_policy(self._folder.kept_policy(run, wanted), network)
             if wanted != steps:
                 nearest = min([*self.kept_steps(run), steps], key=lambda kept: abs(kept - wanted))
                 raise InputError(
@@ -99,7 +111,7 @@ class Results:
         state = snapshot.state_of(run)
         if step is not None and int(state["updates"]) * tables.batch_size(cell) != steps:
             raise InputError(f"Run {run} has since gone past step {step:,}; load the folder again.")
-        return assemble(cell["policy"], under("agent/", state))
+        return assemble(cell["policy"], under("agent/", state), network)
 
     def kept_steps(self, run: int) -> list[int]:
         """The steps at which policies of `run` were kept."""
@@ -112,7 +124,7 @@ class Results:
     ) -> pd.DataFrame:
         """`summary` with `eval_return`: the mean return of each latest policy on whole episodes.
 
-        A sweep that was loaded from a folder needs your own `env=` (or `env_params=`) again.
+        A sweep that was loaded from a folder needs your own `env`, `env_params` or `network` again.
         """
         from purejaxppo.host.scoring import score_results
 

@@ -11,7 +11,7 @@ from purejaxppo.host import checkpoint
 from purejaxppo.host.files import write_csv
 from purejaxppo.host.folder import Folder
 from purejaxppo.host.ledger import Kept
-from purejaxppo.host.policy import assemble
+from purejaxppo.host.policy import write_policy
 from purejaxppo.host.snapshot import Snapshot
 
 DEFAULT_SECONDS = 10.0
@@ -68,7 +68,7 @@ class Saver:
         cell_of = cell_of_runs(self.manifest)
         for (run, step), arrays in self.unsaved.items():
             description = self.manifest["cells"][cell_of[run]]["policy"]
-            assemble(description, arrays).save(folder.kept_policy(run, step))
+            write_policy(folder.kept_policy(run, step), description, arrays)
         self.unsaved = {}
         checkpoint.write(folder.checkpoints, snapshot)
         try:

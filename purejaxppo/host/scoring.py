@@ -37,8 +37,10 @@ def score(
 def score_results(
     results: "Results", own: dict[str, Any], episodes: Any, greedy: bool, seed: Any
 ) -> np.ndarray:
-    for name in own.keys() - {"env", "env_params"}:
-        raise unknown("argument", name, ["episodes", "greedy", "seed", "env", "env_params"])
+    for name in own.keys() - {"env", "env_params", "network"}:
+        raise unknown(
+            "argument", name, ["episodes", "greedy", "seed", "env", "env_params", "network"]
+        )
     supplied, summary = Supplied(own), results.summary
     supplied.check_nothing_new(results.manifest["cells"])
     usable = ((summary["status"] == "ok") & (summary["steps"] > 0)).to_numpy()
@@ -47,7 +49,9 @@ def score_results(
         runs = first + np.flatnonzero(usable[first : first + len(cell["seeds"])])
         first += len(cell["seeds"])
         if len(runs):
-            policies: list[Agent] = [results.policy(run) for run in runs.tolist()]
+            policies: list[Agent] = [
+                results.policy(run, None, own.get("network")) for run in runs.tolist()
+            ]
             scores[runs] = score(policies, *supplied.environment(cell), episodes, greedy, seed)
     return scores
 

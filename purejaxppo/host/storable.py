@@ -1,7 +1,12 @@
 """Values as a run folder's JSON holds them. What JSON cannot hold becomes a marker."""
 
+import dataclasses
+import hashlib
 import json
+from collections.abc import Callable
 from typing import Any
+
+from purejaxppo.errors import InputError
 
 OBJECT = "<object>"
 
@@ -17,6 +22,41 @@ def is_storable(value: Any) -> bool:
 def same(first: Any, second: Any) -> bool:
     """Equal once stored, where a tuple is a list, 1.0 is 1 and NaN is NaN."""
     return _text(first) == _text(second) or as_json(first) == as_json(second)
+
+
+def short(value: Any) -> Any:
+    text = _text(value)
+    return value if len(text) < 200 else hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def match(
+    holder: str, keyword: str, stored: dict[str, Any], given: list[Any], describe: Callable
+) -> Any:
+    """The one of `given` whose description is `stored`."""
+    problem = f"pass it again as {keyword}="
+    for candidate in given:
+        found = as_json(describe(candidate))
+        key = next((k for k in stored | found if not same(stored.get(k), found.get(k))), None)
+        if key is None:
+            return candidate
+        problem = f"the one given has {key}={found.get(key)!r} where it had {stored.get(key)!r}"
+    raise InputError(f"This {holder} used your own {keyword}, {stored['name']}; {problem}.")
+
+
+def describe_module(module: Any) -> dict[str, Any]:
+    """A Flax module's class and fields. A function among them is known by its name."""
+
+    def described(value: Any) -> Any:
+        if hasattr(value, "apply") and dataclasses.is_dataclass(value):
+            return describe_module(value)
+        if isinstance(value, list | tuple):
+            return [described(item) for item in value]
+        return getattr(value, "__name__", value)
+
+    fields = dataclasses.fields(module) if dataclasses.is_dataclass(module) else ()
+    names = [field.name for field in fields if field.name not in ("parent", "name")]
+    values = {name: short(described(getattr(module, name))) for name in names}
+    return as_json({"name": type(module).__name__} | values)
 
 
 def _text(value: Any) -> str:

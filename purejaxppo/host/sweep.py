@@ -1,6 +1,5 @@
 """Expands lists of environments, algorithms, settings and seeds into numbered runs."""
 
-import functools
 import itertools
 import math
 from collections import defaultdict
@@ -13,11 +12,12 @@ import numpy as np
 from purejaxppo.agent import Agent
 from purejaxppo.envs import Task, make_task
 from purejaxppo.errors import InputError, unknown
-from purejaxppo.fields import read_number, settings_of
+from purejaxppo.fields import is_list, read_number, settings_of
 from purejaxppo.host import env_params
 from purejaxppo.host.configure import Config, algorithm_class, check_known, configure, read_settings
-from purejaxppo.host.policy import load_policy
-from purejaxppo.settings import MAX_RUNS, MAX_SEED, RunSettings, SeedSettings
+from purejaxppo.host.policy import cached_loader
+from purejaxppo.host.storable import describe_module
+from purejaxppo.settings import LIST_SETTINGS, MAX_RUNS, MAX_SEED, RunSettings, SeedSettings
 
 PER_RUN = ["env", "algo", "env_params", *settings_of(RunSettings), *settings_of(SeedSettings)]
 _ENV_PARAM = "env_params."
@@ -67,12 +67,6 @@ def expand(settings: dict[str, Any], other_names: list[str]) -> list[Cell]:
     return _cells(points, swept, tasks)
 
 
-def is_list(value: Any) -> bool:
-    if hasattr(value, "_fields"):  # a named tuple is one value
-        return False
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
-
-
 class _Tasks:
     """One task for each distinct environment, and a label that no other has."""
 
@@ -87,6 +81,25 @@ class _Tasks:
         return task
 
 
+class _ObjectLabels:
+    """A short name for each of the user's networks and optimisers, which no other has."""
+
+    def __init__(self) -> None:
+        self.namesakes = defaultdict[str, list[Any]](list)
+
+    def label(self, value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        if hasattr(value, "apply"):
+            name, *fields = describe_module(value).items()
+            label = f"{name[1]}({', '.join(f'{key}={item}' for key, item in fields)})"
+        else:
+            label = getattr(getattr(value, "func", value), "__name__", "optimizer")
+        if value not in (known := self.namesakes[label]):
+            known.append(value)
+        return f"{label} #{number + 1}" if (number := known.index(value)) else label
+
+
 def _overlay(shared: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
     merged = shared | entry
     if all(isinstance(side.get("env_params"), dict) for side in (shared, entry)):
@@ -95,7 +108,7 @@ def _overlay(shared: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_axis(name: str, value: Any) -> bool:
-    if name == "hidden_sizes" and is_list(value):
+    if name in LIST_SETTINGS and is_list(value):
         return any(is_list(item) or "," in str(item) for item in value[:MAX_RUNS])
     return is_list(value)
 
@@ -165,7 +178,7 @@ def _env_axes(params: Any, task: Task, chosen: list[Task]) -> _Axes:
 
 
 def _cells(points: list[_Point], swept: set[str], tasks: _Tasks) -> list[Cell]:
-    load = functools.cache(load_policy)
+    load, objects = cached_loader(), _ObjectLabels()
     configs, rows = [], []
     starts: dict[int, str] = {}
     for task, algo, point, _ in points:
@@ -175,11 +188,14 @@ def _cells(points: list[_Point], swept: set[str], tasks: _Tasks) -> list[Cell]:
         if isinstance(start, Agent):
             start = starts.setdefault(id(start), f"policy {len(starts) + 1}")
         elif start is not None:
-            given["init_from"] = None if start == "none" else load(start)
+            given["init_from"] = None if start == "none" else load(start, point.get("network"))
         config = configure(task, algo, given)
         params = env_params.flatten(config.base_params) | config.env_params
         row = {
             **config.algo.settings(),
+            **{
+                name: objects.label(getattr(config.algo, name)) for name in ("network", "optimizer")
+            },
             **{"steps": config.steps, "preset": point.get("preset", "task"), "init_from": start},
             **{_ENV_PARAM + name: value for name, value in params.items()},
         }

@@ -63,7 +63,7 @@ def test_a_folder_loads_as_what_run_returned(finished):
 
 def test_a_folder_records_its_settings_versions_and_device(finished):
     manifest = json.loads((finished[0] / "run.json").read_text())
-    assert manifest["format"] == 1
+    assert manifest["format"] == 2
     assert manifest["cells"][1]["settings"]["max_kl"] == 0.01
     assert manifest["cells"][1]["env_params"]["gravity"] == 9.8
     (launch,) = manifest["launches"]
@@ -144,7 +144,7 @@ def edit_manifest(old, new):
         (lambda f: (f / "checkpoints/1/index.json").write_text("{"), {}, "is damaged"),
         (lambda f: shutil.rmtree(f / "checkpoints"), {}, "results but no checkpoint"),
         (lambda f: (f / "run.json").unlink(), {}, "not a run folder"),
-        (edit_manifest('"format": 1', '"format": 99'), {}, "format 99.*upgrade"),
+        (edit_manifest('"format": 2', '"format": 99'), {}, "format 99.*upgrade"),
         (edit_manifest('"cells"', "cells"), {}, "run.json is damaged"),
         (edit_manifest('"num_envs": 4', '"num_envs": 8'), {}, "does not fit"),
         (None, {"steps": 1}, "steps can only grow"),

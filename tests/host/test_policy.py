@@ -98,7 +98,7 @@ def rewrite(path, header=None, **arrays):
     [
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "not a whole purejaxppo policy"),
         (lambda path: safetensors.numpy.save_file({"x": np.zeros(1)}, path), "not a whole"),
-        (lambda path: rewrite(path, {"format": 2}), "format 2.*upgrade"),
+        (lambda path: rewrite(path, {"format": 99}), "format 99.*upgrade"),
         (
             lambda path: rewrite(path, **{"actor/log_std": np.zeros(1, "f4")}),
             r"log_std is float32\[1\]",

@@ -1,0 +1,68 @@
+"""Reads gymnax's spaces as ours."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments import spaces
+
+from purejaxppo.errors import InputError
+from purejaxppo.spaces import (
+    ACTION_MASK,
+    Actions,
+    BoxActions,
+    DiscreteActions,
+    MultiDiscreteActions,
+    Observations,
+    named_leaves,
+)
+
+
+def read_actions(name: str, space: Any) -> Actions:
+    if _is_discrete(space):
+        return DiscreteActions(int(space.n))
+    if isinstance(space, spaces.Tuple) and space.spaces and all(map(_is_discrete, space.spaces)):
+        return MultiDiscreteActions(tuple(int(choice.n) for choice in space.spaces))
+    if hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating):
+        shape = tuple(int(size) for size in np.atleast_1d(space.shape))
+        traced = any(isinstance(x, jax.core.Tracer) for x in (space.low, space.high))
+        xp: Any = jnp if traced else np
+        low, high = (
+            xp.broadcast_to(xp.asarray(x, np.float32), shape) for x in (space.low, space.high)
+        )
+        if not traced and not np.all(low <= high):
+            raise InputError(f"{name} has action bounds with low above high: {space}.")
+        return BoxActions(shape, low, high)
+    raise InputError(
+        f"{name} has the unsupported action space {space}; "
+        "use a Discrete space, a Tuple of them, or a Box of floats."
+    )
+
+
+def named_spaces(space: Any) -> dict[str, Any]:
+    """The simple spaces in `space`, under the names that the observation's arrays have."""
+
+    def as_tree(space: Any) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {name: as_tree(child) for name, child in space.spaces.items()}
+        return list(map(as_tree, space.spaces)) if isinstance(space, spaces.Tuple) else space
+
+    return named_leaves(as_tree(space))
+
+
+def check_mask(name: str, observations: Observations, actions: Actions) -> None:
+    shapes = [part.shape for part in observations.parts if part.is_mask]
+    if isinstance(actions, MultiDiscreteActions):
+        allowed = [[(sum(actions.sizes),)], [(size,) for size in actions.sizes]]
+    else:
+        allowed = [[(actions.size,)]] if isinstance(actions, DiscreteActions) else []
+    if shapes and shapes not in allowed:
+        raise InputError(
+            f"{name} has an {ACTION_MASK} of shape {' and '.join(map(str, shapes))} for {actions}; "
+            "a mask needs one entry per discrete action."
+        )
+
+
+def _is_discrete(space: Any) -> bool:
+    return hasattr(space, "n") and space.shape == () and int(space.n) > 0

@@ -1,0 +1,63 @@
+"""MuJoCo Playground, with gymnax's interface. Its tasks keep no time, so the limit is kept here."""
+
+import contextlib
+import io
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from gymnax.environments import environment, spaces
+from jax import Array
+
+with contextlib.redirect_stdout(io.StringIO()):  # Warp greets whoever imports it
+    from mujoco_playground import registry
+
+
+def ids() -> list[str]:
+    return list(registry.ALL_ENVS)
+
+
+def make(name: str, **overrides: Any) -> "Playground":
+    # Its default, Warp, keeps all environments' contacts in one buffer, which a reset cannot mix.
+    config = registry.get_default_config(name)
+    task = registry.load(name, config, {"impl": "jax"} | overrides)
+    return Playground(task, config.episode_length, config.action_repeat)
+
+
+@struct.dataclass
+class PlaygroundState(environment.EnvState):
+    inner: Any
+
+
+class Playground(environment.Environment):
+    def __init__(self, task: Any, episode_length: int, action_repeat: int = 1) -> None:
+        self.task, self.episode_length, self.action_repeat = task, episode_length, action_repeat
+
+    @property
+    def default_params(self) -> environment.EnvParams:
+        return environment.EnvParams(self.episode_length // self.action_repeat)
+
+    def reset_env(self, key: Array, params: Any) -> tuple[Array, PlaygroundState]:
+        inner = self.task.reset(key)
+        return _observed(inner), PlaygroundState(time=0, inner=inner)
+
+    def step_env(self, key: Array, state: PlaygroundState, action: Array, params: Any) -> tuple:
+        inner, reward, terminated = jax.tree.map(lambda x: x, state.inner), 0, False  # it is edited
+        for _ in range(self.action_repeat):
+            inner = self.task.step(inner, action)
+            reward, terminated = reward + inner.reward, terminated | (inner.done > 0)
+        state = PlaygroundState(time=state.time + 1, inner=inner)
+        return _observed(inner), state, reward, terminated, inner.metrics
+
+    def action_space(self, params: Any = None) -> spaces.Box:
+        return spaces.Box(-1.0, 1.0, (self.task.action_size,))
+
+    def observation_space(self, params: Any) -> spaces.Box:
+        obs, _ = jax.eval_shape(self.reset_env, jax.random.key(0), params)
+        return spaces.Box(-jnp.inf, jnp.inf, obs.shape)
+
+
+def _observed(inner: Any) -> Array:
+    """Beside "state", a dict has privileged readings, which a real robot's policy would lack."""
+    return inner.obs["state"] if isinstance(inner.obs, dict) else inner.obs

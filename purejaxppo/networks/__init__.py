@@ -1,0 +1,61 @@
+"""The function approximators behind the actor and, separately, the critic."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from purejaxppo.errors import InputError
+from purejaxppo.networks.base import Memory, Network, Params, Recurrent
+from purejaxppo.networks.cnn import CNN
+from purejaxppo.networks.gru import GRU
+from purejaxppo.networks.mlp import MLP
+from purejaxppo.networks.own_module import OwnModule
+from purejaxppo.spaces import SMALLEST_IMAGE, Observations
+
+__all__ = ["MLP", "Architecture", "Memory", "Network", "Params", "Recurrent"]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The settings that shape the networks, under their names."""
+
+    network: Any = field(hash=False)  # "mlp", "cnn", "gru" or a Flax module
+    hidden_sizes: tuple[int, ...]
+    critic_hidden_sizes: tuple[int, ...] | None
+    activation: str
+    for_cpu: bool = False
+
+    def suited_to(self, observations: Observations) -> Self:
+        """With "auto" decided. Raises InputError if the networks cannot be built."""
+        if self.network == "auto":
+            return replace(self, network=_feed_forward_for(observations))
+        if self.network == "cnn" and not observations.images:
+            raise InputError(
+                f"network=cnn needs an image of shape (height, width, channels), at least "
+                f"{SMALLEST_IMAGE} x {SMALLEST_IMAGE}, but the observation has {observations}."
+            )
+        if self.network == "gru" and () in (self.hidden_sizes, self.critic_hidden_sizes):
+            raise InputError("network=gru needs a hidden size: the last one is that of its memory.")
+        if isinstance(own := self.build("actor", observations), OwnModule):
+            own.check()
+        return self
+
+    def build(self, role: str, observations: Observations) -> Network:
+        """The network of the "actor" or the "critic"."""
+        own_sizes = self.critic_hidden_sizes if role == "critic" else None
+        sizes = self.hidden_sizes if own_sizes is None else own_sizes
+
+        def feed_forward(kind: str, sizes: tuple[int, ...]) -> Network:
+            dense = MLP(sizes, self.activation, self.for_cpu)
+            return CNN(observations, dense) if kind == "cnn" else dense
+
+        head = MLP((), self.activation, self.for_cpu)
+        if not isinstance(self.network, str):
+            return OwnModule(self.network, observations, head)
+        if self.network == "gru":
+            return GRU(feed_forward(_feed_forward_for(observations), sizes[:-1]), sizes[-1], head)
+        return feed_forward(self.network, sizes)
+
+
+def _feed_forward_for(observations: Observations) -> str:
+    # A matrix is as often a table, with a row per object, as it is a picture.
+    return "cnn" if any(len(image.shape) == 3 for image in observations.images) else "mlp"

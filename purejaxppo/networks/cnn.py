@@ -1,0 +1,93 @@
+"""Convolutions over each image in the observation, then dense layers over all that there is."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purejaxppo.networks.base import Memory, Network, Params
+from purejaxppo.networks.mlp import MLP, RELU_GAIN, new_layers
+from purejaxppo.spaces import Observations, Part
+
+_SMALL_SIDE = 12  # an image is halved until its shorter side is no longer than this
+_FEWEST_CHANNELS, _MOST_CHANNELS = 16, 64
+
+
+class Convolution(NamedTuple):
+    size: int
+    stride: int
+    inputs: int  # numbers in one patch
+    result: tuple[int, int, int]
+
+
+def convolutions(image: Part) -> list[Convolution]:
+    """4x4 with stride 2 while the image is large, then one 3x3. None of them pads."""
+    height, width, channels = (*image.shape, 1)[:3]
+    layers: list[Convolution] = []
+    while not layers or layers[-1].stride > 1:
+        size, stride = (4, 2) if min(height, width) > _SMALL_SIDE else (3, 1)
+        height, width = ((side - size) // stride + 1 for side in (height, width))
+        inputs = size * size * channels
+        channels = min(_FEWEST_CHANNELS << len(layers), _MOST_CHANNELS)
+        layers.append(Convolution(size, stride, inputs, (height, width, channels)))
+    return layers
+
+
+@dataclass(frozen=True)
+class CNN(Network):
+    observations: Observations
+    dense: MLP
+
+    def init(self, key: Array, inputs: int, outputs: int, output_gain: float) -> Params:
+        images = self.observations.images
+        keys = jax.random.split(key, len(images) + 1)
+        stacks = []
+        for image, key in zip(images, keys[1:], strict=True):
+            layers = convolutions(image)
+            shapes = [(layer.inputs, layer.result[2]) for layer in layers]
+            stacks.append(new_layers(key, shapes, [RELU_GAIN] * len(layers)))
+            inputs += math.prod(layers[-1].result) - image.size
+        return {"images": stacks, "dense": self.dense.init(keys[0], inputs, outputs, output_gain)}
+
+    def apply(self, params: Params, features: Array, memory: Memory) -> tuple[Array, Memory]:
+        parts = self.observations.split(features)
+        for image, stack in zip(self.observations.images, params["images"], strict=True):
+            x = parts[image.name].reshape(len(features), *image.shape[:2], -1)
+            for convolution, layer in zip(convolutions(image), stack, strict=True):
+                x = jax.nn.relu(self._convolve(x, convolution, layer))
+            parts[image.name] = x
+        joined = jnp.concatenate([x.reshape(len(x), -1) for x in parts.values()], axis=1)
+        return self.dense.apply(params["dense"], joined, memory)
+
+    def _convolve(self, x: Array, convolution: Convolution, layer: Params) -> Array:
+        size, stride, inputs, (height, width, channels) = convolution
+        if not self.dense.for_cpu:
+            kernel = layer["weight"].reshape(size, size, -1, channels)
+            axes = ("NHWC", "HWIO", "NHWC")
+            return layer["bias"] + jax.lax.conv_general_dilated(
+                x, kernel, (stride, stride), "VALID", dimension_numbers=axes
+            )
+        # XLA's CPU convolution is slow, above all its gradient, so this is a product with patches.
+        reach = [(side - 1) * stride + 1 for side in (height, width)]
+        shifted = [
+            jax.lax.slice(
+                x,
+                (0, i, j, 0),
+                (len(x), i + reach[0], j + reach[1], x.shape[3]),
+                (1, stride, stride, 1),
+            )
+            for i, j in itertools.product(range(size), repeat=2)
+        ]
+        patches = jnp.concatenate(shifted, axis=-1).reshape(-1, inputs)
+        return self.dense.linear(layer, patches).reshape(len(x), height, width, channels)
+
+    @property
+    def activations(self) -> int:
+        layers = [layer for image in self.observations.images for layer in convolutions(image)]
+        return self.dense.activations + sum(
+            math.prod(layer.result[:2]) * (layer.inputs + layer.result[2]) for layer in layers
+        )

@@ -1,0 +1,105 @@
+"""A user's Flax module, as the body under a linear head. docs/extending.md has its contract."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from purejaxppo.errors import InputError, in_users_terms
+from purejaxppo.networks.base import Memory, Params, Recurrent
+from purejaxppo.networks.mlp import MLP
+from purejaxppo.spaces import Observations, named_leaves
+
+_TRIAL_ROWS = 7  # unlike the other sizes in a network, so that a mixed-up axis shows
+
+
+@dataclass(frozen=True)
+class OwnModule(Recurrent):
+    module: Any
+    observations: Observations
+    head: MLP
+
+    def init(self, key: Array, inputs: int, outputs: int, output_gain: float) -> Params:
+        for_module, for_head = jax.random.split(key)
+        (hidden, _), variables = self._first_call(for_module, 1)
+        return {
+            "module": variables.get("params", {}),
+            "head": self.head.init(for_head, hidden.shape[1], outputs, output_gain),
+        }
+
+    def initial_memory(self) -> Memory:
+        if not self._remembers:
+            return ()
+        # Through `apply`, so that the method can use what the module's `setup` has made.
+        memory = self.module.apply({}, method="initial_memory")
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), memory)
+
+    def encode(self, params: Params, features: Array) -> Any:
+        parts = self.observations.split(features)
+        return parts.get("", parts)
+
+    def recur(self, params: Params, encoded: Any, memory: Memory) -> tuple[Array, Memory]:
+        variables = {"params": params["module"]}
+        if self._remembers:
+            return self.module.apply(variables, encoded, memory)
+        return self.module.apply(variables, encoded), memory
+
+    def decode(self, params: Params, hidden: Array) -> Array:
+        return self.head.apply(params["head"], hidden.astype(jnp.float32), ())[0]
+
+    @property
+    def activations(self) -> int:
+        return 4 * self.observations.size + 128  # a guess: the module cannot be asked
+
+    def check(self) -> None:
+        from flax import linen
+
+        name = getattr(self.module, "__name__", type(self.module).__name__)
+        if not isinstance(self.module, linen.Module):
+            fix = f"pass {name}()" if isinstance(self.module, type) else f"this is a {name}"
+            raise InputError(f"network must be a name or a flax.linen.Module object; {fix}.")
+        with in_users_terms(name):
+            key = jax.eval_shape(jax.random.key, 0)
+            result, variables = jax.eval_shape(lambda k: self._first_call(k, _TRIAL_ROWS), key)
+            memory = jax.eval_shape(lambda: self._blank_memory(_TRIAL_ROWS))
+        for collection in variables.keys() - {"params"}:
+            raise InputError(f"{name} keeps {collection}, but a network may have only params.")
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise InputError(f"{name} has initial_memory, so it must return (features, memory).")
+        if getattr(result[0], "ndim", 0) != 2 or result[0].shape[0] != _TRIAL_ROWS:
+            raise InputError(
+                f"{name} must return one array of shape (batch, features), but for a batch of "
+                f"{_TRIAL_ROWS} it returns {_described(result[0])}."
+            )
+        if len({jax.tree.structure(x) for x in (result[1], memory)}) > 1 or _described(
+            result[1]
+        ) != _described(memory):
+            raise InputError(
+                f"{name} must return a memory like the one that it is given, {_described(memory)}, "
+                f"and not {_described(result[1])}."
+            )
+        with in_users_terms(name):  # dropout, for one, fails only outside `init`
+            features = jax.ShapeDtypeStruct((_TRIAL_ROWS, self.observations.size), jnp.float32)
+            params = jax.eval_shape(lambda k: self.init(k, self.observations.size, 1, 1.0), key)
+            jax.eval_shape(self.apply, params, features, memory)
+
+    @property
+    def _remembers(self) -> bool:
+        return hasattr(self.module, "initial_memory")
+
+    def _blank_memory(self, rows: int) -> Memory:
+        return jax.tree.map(lambda x: jnp.stack([x] * rows), self.initial_memory())
+
+    def _first_call(self, key: Array, rows: int) -> tuple[Any, Any]:
+        obs = self.encode(None, jnp.zeros((rows, self.observations.size), jnp.float32))
+        if self._remembers:
+            return self.module.init_with_output(key, obs, self._blank_memory(rows))
+        hidden, variables = self.module.init_with_output(key, obs)
+        return (hidden, ()), variables
+
+
+def _described(tree: Any) -> str:
+    shapes = [f"{x.dtype}{list(x.shape)}" for x in named_leaves(tree).values()]
+    return " and ".join(shapes) or "nothing"

@@ -1,0 +1,85 @@
+"""One gradient step, with our Adam or with any of optax's optimisers."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+
+from purejaxppo.errors import InputError, first_line
+from purejaxppo.networks import Params
+
+# "adam"; a function from the learning rate to a transformation; or a transformation.
+Optimizer = Any
+
+RATE_SETTINGS = ("learning_rate", "anneal_lr", "step_kl")  # idle if the rate is the optimiser's
+_ADAM = optax.scale_by_adam(eps=1e-5)
+
+
+class Learner(NamedTuple):
+    """The actor or the critic, with its optimiser's state."""
+
+    params: Params
+    optimizer: optax.OptState
+
+
+def has_own_rate(optimizer: Optimizer) -> bool:
+    return isinstance(optimizer, optax.GradientTransformation)
+
+
+def start_optimizer(optimizer: Optimizer, params: Params) -> optax.OptState:
+    if optimizer == "adam":
+        return _ADAM.init(ravel_pytree(params)[0])
+    return _transformation(optimizer, 0.0).init(params)
+
+
+def take_step(
+    optimizer: Optimizer,
+    learner: Learner,
+    gradient: Params,
+    learning_rate: ArrayLike,
+    max_grad_norm: float | None,
+) -> Learner:
+    # As one vector, the clip and Adam are a few kernels and not a few for each layer.
+    gradient, unflatten = ravel_pytree(gradient)
+    if max_grad_norm is not None:
+        gradient *= max_grad_norm / jnp.maximum(jnp.linalg.norm(gradient), max_grad_norm)
+    if optimizer == "adam":
+        direction, state = _ADAM.update(gradient, learner.optimizer)
+        step = -1 * learning_rate
+        return Learner(optax.tree.add_scale(learner.params, step, unflatten(direction)), state)
+    update = _transformation(optimizer, learning_rate).update
+    change, state = update(unflatten(gradient), learner.optimizer, learner.params)
+    return Learner(optax.apply_updates(learner.params, change), state)
+
+
+@functools.lru_cache(maxsize=256)
+def trial_steps(optimizer: Optimizer) -> str:
+    """Where a few steps on a toy problem lead: an optimiser has nothing else to be known by."""
+
+    def steps(first: Params) -> Array:
+        def step(learner: Learner, scale: Array) -> tuple[Learner, None]:
+            gradient = jax.tree.map(lambda x: scale * x, first)
+            return take_step(optimizer, learner, gradient, jnp.float32(0.1), None), None
+
+        start = Learner(first, start_optimizer(optimizer, first))
+        last = jax.lax.scan(step, start, jnp.array([3.0, -0.01, 0.5] * 8))[0].params
+        return (ravel_pytree(last)[0] - ravel_pytree(first)[0])[::3]
+
+    try:
+        with jax.ensure_compile_time_eval():
+            layer = {"weight": jnp.array([[1.0, -2.0], [0.1, 5.0]]), "bias": jnp.array([0.5, 1.0])}
+            return " ".join(f"{change:.3g}" for change in jax.jit(steps)([layer]).tolist())
+    except (TypeError, AttributeError, ValueError) as error:
+        raise InputError(
+            "optimizer must be an optax optimiser such as optax.sgd(0.01), or a function from the "
+            f"learning rate to one, such as optax.sgd; this one failed with: {first_line(error)}."
+        ) from error
+
+
+def _transformation(optimizer: Optimizer, learning_rate: ArrayLike) -> Any:
+    return optimizer if has_own_rate(optimizer) else optimizer(learning_rate)
