@@ -31,7 +31,7 @@ class Experiment:
         folder = self.runs / f"{name}-{digest}"
         if not (folder / "run.json").exists():
             return pp.run(out=folder, **settings)
-        return pp.resume(folder, env=settings["env"])
+        return pp.resume(folder)
 
     @contextmanager
     def figure(self, name: str, width: float, height: float) -> Iterator[Figure]:

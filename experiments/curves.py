@@ -1,7 +1,5 @@
 """Learning curves as a small table, and the panels that are drawn from it."""
 
-import math
-
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,12 +18,12 @@ def over_seeds(results: pp.Results) -> pd.DataFrame:
     return by_point.agg(mean="mean", low="min", high="max").round(2).reset_index()
 
 
-def draw(figure: Figure, table: pd.DataFrame, columns: int) -> dict[str, Axes]:
+def draw(figure: Figure, table: pd.DataFrame, rows: int, columns: int) -> dict[str, Axes]:
     """A panel for each task of an `over_seeds` table."""
     tasks = table["env"].unique()
     panels = {}
     for place, task in enumerate(tasks, start=1):
-        panel = figure.add_subplot(math.ceil(len(tasks) / columns), columns, place, title=task)
+        panel = figure.add_subplot(rows, columns, place, title=task)
         for algo, line in table[table["env"] == task].groupby("algo", sort=False):
             style = line_style(ALGORITHMS.index(str(algo)))
             panel.plot(line["step"], line["mean"], label=algo, **style)

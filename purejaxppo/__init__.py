@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         PPOClip,
         PPOPenalty,
     )
+    from purejaxppo.distributions import Distribution
     from purejaxppo.envs import make_env
     from purejaxppo.host.api import resume, run
     from purejaxppo.host.check import check_env
@@ -22,10 +23,13 @@ if TYPE_CHECKING:
     from purejaxppo.host.policy import Policy, load_policy
     from purejaxppo.host.results import Results, load
     from purejaxppo.loop import Setup, State, init, train
+    from purejaxppo.minibatch import Batch
 
 __all__ = [
     "TRPO",
     "Algorithm",
+    "Batch",
+    "Distribution",
     "FirstOrder",
     "InputError",
     "PPOClip",
@@ -53,6 +57,8 @@ __all__ = [
 # Names load on first use, so that the command line can answer without importing JAX.
 _HOMES = {
     "algorithms": ("TRPO", "Algorithm", "FirstOrder", "PolicyGradient", "PPOClip", "PPOPenalty"),
+    "distributions": ("Distribution",),
+    "minibatch": ("Batch",),
     "envs": ("make_env",),
     "host.api": ("resume", "run"),
     "host.check": ("check_env",),

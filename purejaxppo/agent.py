@@ -112,7 +112,7 @@ class Agent(struct.PyTreeNode):
         features, moments = self.observations.features(obs), self.obs_moments
         if moments is None:
             return features
-        if self.architecture.network != "mlp":  # a convolution expects all pixels in one unit
+        if self.architecture.sees_images(self.observations):  # all pixels must be in one unit
             moments = self.observations.by_channel(moments)
         return moments.standardize(features)
 

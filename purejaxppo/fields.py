@@ -6,6 +6,7 @@ import inspect
 import math
 import numbers
 import os
+import re
 import typing
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -39,7 +40,7 @@ def declare_plain_fields(owner: type) -> None:
         elif default is dataclasses.MISSING:
             raise InputError(f"{owner.__name__}.{name} needs a default value.")
         else:
-            traced = "float" in str(hint) or "Array" in str(hint)
+            traced = bool(re.search("float|Array", str(hint))) and "Callable" not in str(hint)
             setattr(owner, name, setting(default, "", static=not traced))
 
 
@@ -71,7 +72,11 @@ class Setting:
         if self.or_object and not isinstance(value, str | None):
             return value
         if self.kind is tuple:
-            return tuple(map(dataclasses.replace(self, kind=self.items).read, _entries(value)))
+            return tuple(
+                map(
+                    dataclasses.replace(self, kind=self.items, optional=False).read, _entries(value)
+                )
+            )
         if self.kind in (int, float):
             return self._within_limits(read_number(self.name, value, self.kind))
         if self.kind is bool:

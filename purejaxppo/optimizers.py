@@ -57,28 +57,41 @@ def take_step(
     return Learner(optax.apply_updates(learner.params, change), state)
 
 
-@functools.lru_cache(maxsize=256)
 def trial_steps(optimizer: Optimizer) -> str:
-    """Where a few steps on a toy problem lead: an optimiser has nothing else to be known by."""
-
-    def steps(first: Params) -> Array:
-        def step(learner: Learner, scale: Array) -> tuple[Learner, None]:
-            gradient = jax.tree.map(lambda x: scale * x, first)
-            return take_step(optimizer, learner, gradient, jnp.float32(0.1), None), None
-
-        start = Learner(first, start_optimizer(optimizer, first))
-        last = jax.lax.scan(step, start, jnp.array([3.0, -0.01, 0.5] * 8))[0].params
-        return (ravel_pytree(last)[0] - ravel_pytree(first)[0])[::3]
-
+    """The steps it takes on a toy problem: an optimiser has nothing else to be known by."""
     try:
-        with jax.ensure_compile_time_eval():
-            layer = {"weight": jnp.array([[1.0, -2.0], [0.1, 5.0]]), "bias": jnp.array([0.5, 1.0])}
-            return " ".join(f"{change:.3g}" for change in jax.jit(steps)([layer]).tolist())
+        steps = _trial_steps(optimizer)
     except (TypeError, AttributeError, ValueError) as error:
         raise InputError(
             "optimizer must be an optax optimiser such as optax.sgd(0.01), or a function from the "
             f"learning rate to one, such as optax.sgd; this one failed with: {first_line(error)}."
         ) from error
+    if not (any(steps) or has_own_rate(optimizer)):
+        raise InputError(
+            "This optimizer keeps its learning rate in its state, where learning_rate cannot reach "
+            "it; pass it with a rate of its own, as in optax.rprop(0.001)."
+        )
+    return " ".join(f"{step:.3g}" for step in steps)
+
+
+@functools.lru_cache(maxsize=256)
+def _trial_steps(optimizer: Optimizer) -> list[float]:
+    """Late steps show a schedule, and a weight with no gradient shows any decay."""
+
+    def steps() -> Array:
+        params = [{"weight": jnp.array([[1.0, -2.0], [0.1, 5.0]]), "bias": jnp.ones(2)}]
+
+        def step(state: optax.OptState, scale: Array) -> tuple[optax.OptState, Array]:
+            gradient = [{"weight": scale * jnp.array([[1.0, 0], [2, 0]]), "bias": jnp.ones(2)}]
+            change, state = _transformation(optimizer, 0.1).update(gradient, state, params)
+            return state, change[0]["weight"][0]
+
+        scales = jnp.tile(jnp.array([3.0, 0.01, 0.5]), 10_000)
+        changes = jax.lax.scan(step, start_optimizer(optimizer, params), scales)[1]
+        return changes[jnp.array([0, 1, 30, 1000, -1])].ravel()
+
+    with jax.core.eval_context():  # also inside a user's own `jit`
+        return jax.jit(steps)().tolist()
 
 
 def _transformation(optimizer: Optimizer, learning_rate: ArrayLike) -> Any:

@@ -65,9 +65,10 @@ class Observations:
 
     @property
     def images(self) -> list[Part]:
-        """The parts of shape (height, width) or (height, width, channels)."""
+        """The parts of shape (height, width, channels) or, if there is none, (height, width)."""
         grids = [part for part in self.parts if len(part.shape) in (2, 3) and not part.is_mask]
-        return [part for part in grids if min(part.shape[:2]) >= SMALLEST_IMAGE]
+        large = [part for part in grids if min(part.shape[:2]) >= SMALLEST_IMAGE]
+        return [part for part in large if len(part.shape) == 3] or large
 
     def features(self, obs: Any) -> Array:
         """A batch of observations as one float32 matrix."""

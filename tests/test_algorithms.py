@@ -158,3 +158,13 @@ def test_a_user_s_algorithm_has_its_own_name_and_traced_fields():
 
     assert Mine.name == "Mine"
     assert jax.tree.structure(Mine(weight=1.0)) == jax.tree.structure(Mine(weight=3.0))
+
+
+@pytest.mark.parametrize(("target", "factor"), [(1e-9, 1 / 1.5), (1.0, 1), (1e9, 1.5)])
+def test_the_plain_gradient_s_step_size_follows_the_kl(target, factor):
+    algo, agent, state, problem = prepare("pg", step_kl=1.0, learning_rate=0.02)
+    kl = update(algo, agent, state, problem)[2]["kl"]
+    after, state, metrics = update(algo.replace(step_kl=target * kl), agent, state, problem)
+    assert (metrics["step_size"], state["step_size"]) == pytest.approx((0.02, 0.02 * factor))
+    # Adam's first step is the step size itself.
+    np.testing.assert_allclose(np.abs(after.actor["log_std"]), 0.02, rtol=1e-2)

@@ -45,6 +45,11 @@ def test_an_unknown_name_is_an_attribute_error():
     assert not hasattr(pp, "ppo")
 
 
+def test_every_public_name_is_in_the_reference():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert not [name for name in pp.__all__ if not re.search(rf"`pp\.{name}\b", page)]
+
+
 def test_every_setting_is_documented():
     page = (ROOT / "docs" / "settings.md").read_text("utf-8")
     for name, by_algo in flags.algorithm_settings().items():
@@ -65,7 +70,7 @@ def test_links_lead_to_files_and_to_the_functions_they_name(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["environments.md", "design.md"])
+@pytest.mark.parametrize("page", ["environments.md", "design.md", "extending.md"])
 def test_the_whole_programs_in_the_docs_run(page):
     text = (ROOT / "docs" / page).read_text("utf-8")
     assert python(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0]).strip()

@@ -4,8 +4,9 @@ import sys
 import pandas as pd
 import pytest
 
+import purejaxppo as pp
 from experiments.benchmark.workloads import SUITES
-from experiments.common import Experiment
+from experiments.common import RESULTS, Experiment
 from tests.helpers import BATCH, ROOT, SMALL
 
 
@@ -35,6 +36,11 @@ def test_the_benchmarks_run(tmp_path, arguments, table, row):
         ("ppo_paper.figure2", "figure2"),
         ("ppo_paper.figure3", "figure3"),
         ("ppo_paper.table1", "table1"),
+        ("presets.scores", "scores"),
+        ("theory.gae_map", "gae_map"),
+        ("theory.importance_sampling", "importance_sampling"),
+        ("theory.kl_per_update", "kl_per_update"),
+        ("theory.surrogate_error", "surrogate_error"),
     ],
 )
 def test_each_experiment_draws_its_figure_and_writes_its_table(tmp_path, script, name):
@@ -57,3 +63,19 @@ def test_a_task_replaces_only_its_own_rows(tmp_path):
     for env, scores in [("b", [1, 2]), ("a", [3]), ("b", [4])]:
         table = experiment.table_by_task("t", pd.DataFrame({"run": 0, "env": env, "x": scores}))
     assert table.to_dict("list") == {"run": [0, 1], "env": ["a", "b"], "x": [3, 4]}
+
+
+@pytest.mark.slow
+def test_the_tuning_script_runs(tmp_path):
+    flags = ["--quick", "--out", tmp_path, "--runs", tmp_path / "runs"]
+    subprocess.run([sys.executable, "-m", "experiments.presets.tune", *flags], cwd=ROOT, check=True)
+    assert pd.read_csv(tmp_path / "tuning.csv").iqm.notna().all()
+
+
+def test_each_preset_is_the_best_of_its_recorded_grid():
+    tuning = pd.read_csv(RESULTS / "presets" / "tuning.csv")
+    best = tuning.loc[tuning.groupby(["env", "algo"]).iqm.idxmax()]
+    for row in best.to_dict("records"):
+        algo = pp.make_setup(row["env"], row["algo"]).algo
+        for name in row.keys() & algo.settings():
+            assert pd.isna(row[name]) or getattr(algo, name) == pytest.approx(row[name]), row

@@ -41,17 +41,17 @@ def write_report(rows: pd.DataFrame, path: Path) -> str:
             name: part.set_index("round") for name, part in own.groupby("contender", sort=False)
         }
         peer_name = next(filter(peer_of, rounds), "python")
-        peer = rounds[peer_name]
+        peer, has_peer = rounds[peer_name], peer_name != "python"
         for name in sorted(rounds, key=list(NAMES).index):
             runs = rounds[name]
             # Stable-Baselines3 runs only one seed a core, so its process time is not comparable.
-            whole = "sb3" not in (name, peer_name)
+            whole = has_peer and "sb3" not in (name, peer_name)
             lines.append(
                 [
                     workload if name == "python" else "",
                     NAMES[name],
                     f"{runs.steps_per_second.median():,.0f}",
-                    _ratio(runs.steps_per_second / peer.steps_per_second),
+                    _ratio(runs.steps_per_second / peer.steps_per_second) if has_peer else "",
                     f"{(runs.steps_per_second / runs.matmul_limit).median():.0%}",
                     f"{runs.process_seconds.median():.1f}" if name != "sb3" else "",
                     _ratio(peer.process_seconds / runs.process_seconds) if whole else "",

@@ -1,6 +1,5 @@
 """The work that every contender is given: the same steps, batch, epochs and networks."""
 
-import itertools
 from dataclasses import dataclass, replace
 
 CG_STEPS = 10
@@ -43,12 +42,20 @@ class Workload:
     def flops_per_step(self, inputs: int, actions: int) -> float:
         """In the matrix products that the algorithm cannot do without."""
 
+        def products(outputs: int) -> list[int]:  # multiplications in each layer
+            width = self.width
+            if self.network == "cnn":  # a 10 x 10 image has 8 x 8 patches of 3 x 3, and 16 filters
+                first = [64 * (9 * inputs // 100) * 16, 64 * 16 * width]
+            else:
+                first = [inputs * width]
+            gates = 6 if self.network == "gru" else 1  # three, from the input and from the memory
+            return [*first, gates * width * width, width * outputs]
+
         def forward(outputs: int) -> int:
-            sizes = [inputs, self.width, self.width, outputs]
-            return sum(2 * a * b for a, b in itertools.pairwise(sizes))
+            return 2 * sum(products(outputs))
 
         def gradient(outputs: int) -> int:  # the first layer passes nothing back
-            return 3 * forward(outputs) - 2 * inputs * self.width
+            return 3 * forward(outputs) - 2 * products(outputs)[0]
 
         critic = forward(1) + self.epochs * gradient(1)
         if self.algo != "trpo":
@@ -64,6 +71,7 @@ _SWEEP_SMALL = replace(_ONE_SMALL, name="sweep-small", seeds=32, contenders=(*_S
 _ONE_WIDE = Workload("one-wide", "Breakout-MinAtar", 1, 64, 128, 4, 8, 2_000_000, _ONE)
 _SWEEP_WIDE = replace(_ONE_WIDE, name="sweep-wide", seeds=8, steps=500_000, contenders=_SWEEP)
 _PAIR = ("python", "rejax")
+_OURS = ("python", "cli")  # rejax has neither network
 
 SUITES = {
     "cpu": [
@@ -82,6 +90,10 @@ SUITES = {
             "hopper-paper", "Hopper-v5", 12, 1, 2048, 10, 32, 30_000, ("python", "sb3", "cli")
         ),
         Workload("walker-16-envs", "Walker2d-v5", 12, 16, 128, 4, 8, 30_000, ("python", "sb3")),
+    ],
+    "networks": [
+        replace(_SWEEP_WIDE, name="cnn", seeds=2, steps=150_000, contenders=_OURS, network="cnn"),
+        Workload("gru", "CartPole-v1", 4, 64, 128, 4, 8, 150_000, _OURS, network="gru"),
     ],
     # Other tasks and shapes, to show that the gain is not particular to the ones above.
     "other": [

@@ -43,7 +43,7 @@ def compared(summary: pd.DataFrame) -> pd.DataFrame:
 
 def draw(figure: Figure, table: pd.DataFrame) -> None:
     end = table["step"].max()
-    for task, panel in curves.draw(figure, table, columns=4).items():
+    for task, panel in curves.draw(figure, table, rows=2, columns=4).items():
         handles = panel.get_legend_handles_labels()[0]
         for source, algo in published.SCORES.index:
             x = end * (1.05 if source == "paper" else 1.11)

@@ -31,8 +31,9 @@ class PolicyGradient(PolicyGradientSettings, FirstOrder):
         agent, state = self.fit({"actor": self.actor_loss(agent, state)}, agent, state, one_step)
         agent, state = self.fit({"critic": self.critic_loss(agent)}, agent, state, problem)
         state, metrics = self.review(agent, state, problem)
-        if self.step_kl is not None:
-            kl, target = metrics["kl"], self.step_kl
-            factor = jnp.select([kl > 2 * target, kl < target / 2], [1 / 1.5, 1.5], 1)
-            state |= {"step_size": jnp.clip(step_size * factor, *STEP_SIZE_RANGE)}
+        if self.step_kl is None:
+            return agent, state, metrics
+        kl = FirstOrder.review(self, agent, state, problem)[1]["kl"]  # a subclass's may lack it
+        factor = jnp.select([kl > 2 * self.step_kl, kl < self.step_kl / 2], [1 / 1.5, 1.5], 1)
+        state = state | {"step_size": jnp.clip(step_size * factor, *STEP_SIZE_RANGE)}
         return agent, state, metrics | {"step_size": step_size}

@@ -55,6 +55,13 @@ def make_env(env_id: str, **options: Any) -> Any:
             f"{env_id} needs the {extra} extra ({first_line(error)}): "
             f"pip install 'purejaxppo[{extra}]'."
         ) from error
+    except (TypeError, KeyError) as error:
+        if not options:
+            raise
+        raise InputError(
+            f"{env_id} does not take the options {', '.join(options)} ({first_line(error)}); "
+            "parameters go in env_params."
+        ) from error
     except OSError as error:
         raise InputError(f"{env_id} could not fetch its data: {first_line(error)}.") from error
 

@@ -200,7 +200,7 @@ class GymnaxTask:
             for label, at_reset, after in zip(("observation", "state"), layout, step, strict=False):
                 self._check_same_shapes(label, _shapes(at_reset), _shapes(after))
             widened = _like(layout, step[:2])
-            if widened == _like(layout, layout):
+            if jax.tree.leaves(widened) == jax.tree.leaves(_like(layout, layout)):
                 return step._replace(obs=widened[0], state=widened[1])
             layout = widened
 

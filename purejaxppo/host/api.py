@@ -70,7 +70,7 @@ def run(
             hosts.on_leader(claim, folder)
         _launch(job)
     params = [cell.config.own_params for cell in cells if cell.config.own_params is not None]
-    own = {"env": list({cell.config.task for cell in cells}), "env_params": params}
+    own = {"env": list(dict.fromkeys(cell.config.task for cell in cells)), "env_params": params}
     return _results(job, folder, own)
 
 

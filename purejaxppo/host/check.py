@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxppo.distributions import ILLEGAL_LOGIT
 from purejaxppo.errors import InputError
 from purejaxppo.host.configure import make_setup
 from purejaxppo.loop import Setup
@@ -54,7 +55,8 @@ def _play(setup: Setup) -> Seen:
             keys[1:], state, space.to_env(policy.sample(space.noise(uniform))), params
         )
         extremes = widened(widened(extremes, obs), result.final_obs)
-        stuck = jnp.zeros(ENVIRONMENTS, bool) if legal is None else ~legal.any(1)
+        best_logits = jax.tree.leaves(policy)[0].max(-1).reshape(ENVIRONMENTS, -1)  # of each choice
+        stuck = (best_logits <= ILLEGAL_LOGIT).any(1)
         ended = result.terminated | result.truncated
         return (result.obs, result.state, extremes), (result.reward, ended, stuck)
 

@@ -116,14 +116,25 @@ def check(**given: Any) -> int:
 def list_choices() -> None:
     import pandas as pd
 
-    from purejaxppo.envs import environment_ids
+    from purejaxppo.envs import SUITES, environment_ids
     from purejaxppo.host.presets import preset_settings
     from purejaxppo.settings import ALGORITHM_SETTINGS
 
     print("Environments, with what their presets set:")
     for env in environment_ids():
-        preset = preset_settings("task", env, "ppo-clip")
-        print(f"  {env:26}", *(f"{k}={flags.as_typed(v)}" for k, v in preset.items()))
+        by_text: dict[str, list[str]] = {}
+        for algo in ALGORITHM_SETTINGS:
+            preset = preset_settings("task", env, algo)
+            text = " ".join(f"{name}={flags.as_typed(value)}" for name, value in preset.items())
+            by_text.setdefault(text, []).append(algo)
+        if len(by_text) == 1:
+            print(f"  {env:26} {text}".rstrip())
+            continue
+        print(f"  {env}")
+        for text, algos in by_text.items():
+            if text:
+                print(f"    {', '.join(algos):24} {text}")
+    print(f"  With their extras: {', '.join(f'{suite}/ID' for suite in SUITES)}")
     defaults = [
         {"setting": name}
         | dict.fromkeys(ALGORITHM_SETTINGS, "")
@@ -140,7 +151,9 @@ def _until_stopped(folder: str, train: Any, settings: dict[str, Any]) -> "Result
         if (Path(folder).expanduser() / "run.json").exists():
             words = ["purejaxppo", "resume", folder]
             for name in IMPORTABLE:
-                own = list(filter(is_import, as_list(settings.get(name))))
+                tables = [settings, *as_list(settings.get("configs"))]
+                named = (value for table in tables for value in as_list(table.get(name)))
+                own = list(dict.fromkeys(filter(is_import, named)))
                 words += [f"--{name}", *own] if own else []
             print(f"Stopped. To go on: {shlex.join(words)}", file=sys.stderr)
         raise

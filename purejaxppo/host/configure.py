@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -93,6 +94,10 @@ def algorithm_class(algo: Any) -> type[Algorithm]:
     return ALGORITHMS[algo]
 
 
+def chosen_settings(algo: Any) -> dict[str, Any]:
+    return algo.chosen_settings() if isinstance(algo, Algorithm) else {}
+
+
 def check_known(names: Iterable[str], algos: list[Any], others: list[str]) -> None:
     """Refuse a setting that is not among `others` and that none of `algos` has."""
     chosen = list(dict.fromkeys(algorithm_class(algo) for algo in algos))
@@ -109,21 +114,21 @@ def check_known(names: Iterable[str], algos: list[Any], others: list[str]) -> No
         )
 
 
-def configure(task: Task, algo: Any, given: dict[str, Any]) -> Config:
+def configure(task: Task, algo: Any, given: dict[str, Any], load: Callable = load_policy) -> Config:
     """Apply what `algo` has of `given`, over its own values, over the preset, over the defaults."""
     kind = algorithm_class(algo)
     start = given.get("init_from")
-    chosen = algo.chosen_settings() if isinstance(algo, Algorithm) else {}
+    chosen = chosen_settings(algo)
     run = RunSettings(**read_settings(settings_of(RunSettings), {**given, "init_from": None}))
     # A user's variant starts from its parent's preset, so that the two compare fairly.
     family = next((name for name, parent in ALGORITHMS.items() if issubclass(kind, parent)), "")
     values = preset_settings(run.preset, task.name, family)
+    for own_class in set(kind.__mro__) - set(ALGORITHMS.get(family, Algorithm).__mro__):
+        for name in inspect.get_annotations(own_class):  # but a default that it declares stands
+            values.pop(name, None)
     if start is not None:
-        start = (
-            start
-            if isinstance(start, Agent)
-            else load_policy(start, (chosen | given).get("network"))
-        )
+        if not isinstance(start, Agent):
+            start = load(start, (chosen | given).get("network"))
         values |= _architecture(start)
     if has_own_rate((chosen | given).get("optimizer")):
         values = {name: value for name, value in values.items() if name not in RATE_SETTINGS}

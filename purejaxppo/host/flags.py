@@ -114,7 +114,9 @@ def _other_flags(parsers: dict[str, Parser]) -> None:
     resume.add_argument("--steps", help="A larger step budget for every run.")
     resume.add_argument("--plot", action="store_true", help="Draw curves.png in the run folder.")
     for name in IMPORTABLE:
-        resume.add_argument(f"--{name}", nargs="+", metavar="MODULE:NAME", help="Your own, again.")
+        resume.add_argument(
+            f"--{name}", nargs="+", action="extend", metavar="MODULE:NAME", help="Your own, again."
+        )
     _add(resume, JobSettings, several=False)
 
     evaluate.add_argument("source", help="A run folder or a policy file.")
@@ -122,9 +124,11 @@ def _other_flags(parsers: dict[str, Parser]) -> None:
     evaluate.add_argument("--sample", action="store_true", help="Sample actions; not greedy.")
     evaluate.add_argument("--seed", help="Seeds the episodes. (0)")
     evaluate.add_argument(
-        "--env", nargs="+", help="For a policy file: an id. Your own: module:Class."
+        "--env", action="append", help="For a policy file: an id. Your own: module:Class."
     )
-    evaluate.add_argument("--network", nargs="+", metavar="MODULE:NAME", help="Your own, again.")
+    evaluate.add_argument(
+        "--network", action="append", metavar="MODULE:NAME", help="Your own, again."
+    )
     _env_params_flag(evaluate)
     evaluate.add_argument("--out", metavar="FILE", help="Also write each run's score to this CSV.")
 

@@ -13,7 +13,7 @@ from purejaxppo.agent import Agent
 from purejaxppo.host import env_params
 from purejaxppo.host.configure import Config
 from purejaxppo.host.folder import FOLDER_FORMAT
-from purejaxppo.host.own_objects import identify
+from purejaxppo.host.own_objects import Register
 from purejaxppo.host.policy import describe
 from purejaxppo.host.storable import as_json
 from purejaxppo.host.sweep import Cell
@@ -27,8 +27,10 @@ def make_manifest(cells: list[Cell], record: RecordSettings) -> tuple[Manifest, 
     starts = {id(cell.config.init_from): cell.config.init_from for cell in cells}
     starts.pop(id(None), None)
     position = {key: index for index, key in enumerate(starts)}
+    register = Register()
     entries = [
         _describe(cell.config)
+        | register.identify(cell.config)
         | {"init_from": position.get(id(cell.config.init_from))}
         | {"seeds": cell.seeds, "columns": cell.columns}
         for cell in cells
@@ -67,7 +69,6 @@ def _describe(config: Config) -> dict[str, Any]:
         "steps": config.steps,
         "settings": config.algo.settings(),
         "env_params": env_params.flatten(config.base_params) | config.env_params,
-        "own": identify(config),
         "policy": describe(blank)
         | {name: getattr(config.algo, name) for name in ("normalize_obs", "normalize_reward")},
     }

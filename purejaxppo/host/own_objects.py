@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from purejaxppo.algorithms import ALGORITHMS, Algorithm
@@ -9,26 +11,46 @@ from purejaxppo.envs import Task, make_task
 from purejaxppo.errors import InputError
 from purejaxppo.fields import as_list
 from purejaxppo.host import env_params
-from purejaxppo.host.configure import Config, algorithm_class
-from purejaxppo.host.storable import describe_module, is_storable, match, same, short
+from purejaxppo.host.configure import Config, algorithm_class, chosen_settings
+from purejaxppo.host.storable import as_json, describe_module, is_storable, match, same, short
 from purejaxppo.optimizers import RATE_SETTINGS, has_own_rate, trial_steps
 
 Entry = dict[str, Any]  # one cell of a manifest
 
 
-def identify(config: Config) -> dict[str, Any]:
-    """The user's own objects in `config`, by the keyword that takes them."""
-    own = {}
-    if config.task.id is None:
-        own["env"] = _of_env(config.task)
-    if config.own_params is not None:
-        own["env_params"] = _of_params(config.own_params)
-    if type(config.algo) not in ALGORITHMS.values():
-        own["algo"] = _of_algo(type(config.algo), config.algo_given)
-    for name, describe in _DESCRIBERS.items():
-        if not isinstance(value := getattr(config.algo, name), str):
-            own[name] = describe(value)
-    return own
+class Register:
+    """Describes the user's own objects in one configuration after another."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, list[Any]] = defaultdict(list)
+
+    def identify(self, config: Config) -> dict[str, Any]:
+        """By the keyword that takes them. "twins" numbers those that no description tells apart."""
+        kind = type(config.algo)
+        found: dict[str, tuple[dict[str, Any], Any]] = {}
+        if config.task.id is None:
+            found["env"] = _of_env(config.task), config.task
+        if config.own_params is not None:
+            found["env_params"] = _of_params(config.own_params), _params_identity(config.own_params)
+        if kind not in ALGORITHMS.values():
+            found["algo"] = _of_algo(kind, config.algo_given), (kind, _objects(config.algo_given))
+        for name, describe in _DESCRIBERS.items():
+            if not isinstance(value := getattr(config.algo, name), str):
+                found[name] = describe(value), value
+        own, twins = {}, {}
+        for name, (description, identity) in found.items():
+            own[name], alike = description, self.seen[f"{name} {as_json(description)}"]
+            alike += [] if identity in alike else [identity]
+            twins[name] = alike.index(identity)
+        return {"own": own, "twins": twins}
+
+
+def own_network(entry: Entry, given: Any) -> Any:
+    """The cell's network among several. One alone is taken at its word."""
+    networks = as_list(given)
+    if len(networks) > 1 and "network" in entry["own"]:
+        return _match("network", entry, networks, describe_module)
+    return given
 
 
 class Supplied:
@@ -47,7 +69,7 @@ class Supplied:
         if entry["env_id"] is not None:
             task = make_task(entry["env_id"])
         else:
-            task = _match("env", entry["own"]["env"], self.envs, _of_env)
+            task = _match("env", entry, self.envs, _of_env)
         if "env_params" not in entry["own"]:
             defaults = env_params.flatten(task.default_params)
             stored = entry["env_params"].items()
@@ -56,19 +78,19 @@ class Supplied:
             env_params.resolve(task.default_params, given)[1] or task.default_params
             for given in self.params
         ]
-        return task, _match("env_params", entry["own"]["env_params"], candidates, _of_params)
+        return task, _match("env_params", entry, candidates, _of_params)
 
     def algorithm(self, entry: Entry) -> Any:
         if "algo" not in entry["own"]:
             return entry["algo"]
-        return _match("algo", entry["own"]["algo"], self.algos, _of_given_algo)
+        return _match("algo", entry, self.algos, _of_given_algo)
 
     def settings(self, entry: Entry) -> dict[str, Any]:
         """The stored settings, with the user's own network and optimiser in their places."""
         settings = {name: x for name, x in entry["settings"].items() if is_storable(x)}
         for name in _DESCRIBERS.keys() & entry["own"]:
             given = [x for x in self.passed[name] + self.held[name] if not isinstance(x, str)]
-            settings[name] = _match(name, entry["own"][name], given, _DESCRIBERS[name])
+            settings[name] = _match(name, entry, given, _DESCRIBERS[name])
         idle = RATE_SETTINGS if has_own_rate(settings.get("optimizer")) else ()
         return {name: value for name, value in settings.items() if name not in idle}
 
@@ -81,7 +103,7 @@ class Supplied:
         def has_algo(entry: Entry, algo: Any) -> bool:
             if "algo" in entry["own"]:
                 return same(entry["own"]["algo"], _of_given_algo(algo))
-            chosen = algo.chosen_settings() if isinstance(algo, Algorithm) else {}
+            chosen = chosen_settings(algo)
             return entry["algo"] == algorithm_class(algo).name and _among(chosen, entry["settings"])
 
         def has_params(entry: Entry, params: Any) -> bool:
@@ -128,8 +150,7 @@ def _of_algo(kind: type[Algorithm], chosen: dict[str, Any]) -> dict[str, Any]:
 
 
 def _of_given_algo(algo: Any) -> dict[str, Any]:
-    chosen = algo.chosen_settings() if isinstance(algo, Algorithm) else {}
-    return _of_algo(algorithm_class(algo), chosen)
+    return _of_algo(algorithm_class(algo), chosen_settings(algo))
 
 
 def _of_optimizer(optimizer: Any) -> dict[str, Any]:
@@ -137,4 +158,23 @@ def _of_optimizer(optimizer: Any) -> dict[str, Any]:
 
 
 _DESCRIBERS = {"network": describe_module, "optimizer": _of_optimizer}
-_match = functools.partial(match, "sweep")
+
+
+def _match(keyword: str, entry: Entry, given: list[Any], describe: Callable) -> Any:
+    identify = {"env_params": _params_identity, "algo": _algo_identity}.get(keyword, lambda x: x)
+    looks = [(identify(x), as_json(describe(x))) for x in given]
+    distinct = [x for i, x in enumerate(given) if looks[i] not in looks[:i]]
+    twin = entry.get("twins", {}).get(keyword, 0)
+    return match("sweep", keyword, entry["own"][keyword], distinct, describe, twin)
+
+
+def _objects(values: dict[str, Any]) -> list[int]:
+    return [id(value) for _, value in sorted(values.items()) if not is_storable(value)]
+
+
+def _params_identity(params: Any) -> list[int]:
+    return _objects(env_params.flatten(params))
+
+
+def _algo_identity(algo: Any) -> tuple[type, list[int]]:
+    return algorithm_class(algo), _objects(chosen_settings(algo))

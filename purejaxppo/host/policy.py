@@ -78,7 +78,7 @@ def cached_loader() -> Callable[[Any, Any], Policy]:
     loaded: dict[tuple[Any, int], Policy] = {}
 
     def load(path: Any, network: Any) -> Policy:
-        key = (path, 0 if isinstance(network, str | None) else id(network))
+        key = (str(path), 0 if isinstance(network, str | None) else id(network))
         if key not in loaded:
             loaded[key] = load_policy(path, network)
         return loaded[key]

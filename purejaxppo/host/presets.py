@@ -11,6 +11,35 @@ _ENDED_BY_THE_CLOCK = (
     "PointRobot-misc",
 )
 
+# The best of each grid in experiments/presets/tune.py.
+_TUNED: dict[str, dict[str, dict[str, Any]]] = {
+    "CartPole-v1": {
+        "ppo-clip": {"learning_rate": 3e-3, "gae_lambda": 0.95},
+        "ppo-penalty": {"learning_rate": 1e-3, "gae_lambda": 0.95},
+        "trpo": {"learning_rate": 3e-3, "gae_lambda": 0.95},
+    },
+    "Acrobot-v1": {
+        "ppo-clip": {"learning_rate": 3e-3, "gae_lambda": 0.9},
+        "ppo-penalty": {"learning_rate": 1e-3, "gae_lambda": 0.9},
+        "trpo": {"learning_rate": 3e-3, "gae_lambda": 0.95},
+    },
+    "Pendulum-v1": {
+        "ppo-clip": {"learning_rate": 3e-3, "gamma": 0.99},
+        "ppo-penalty": {"learning_rate": 3e-3, "gamma": 0.99},
+        "trpo": {"learning_rate": 1e-3, "gamma": 0.99},
+    },
+    "MountainCar-v0": {
+        "ppo-clip": {"learning_rate": 3e-3, "gae_lambda": 0.9, "entropy_coef": 0.0},
+        "ppo-penalty": {"learning_rate": 3e-3, "gae_lambda": 0.9, "entropy_coef": 0.01},
+        "trpo": {"learning_rate": 3e-3, "gae_lambda": 0.98, "entropy_coef": 0.0},
+    },
+    "MountainCarContinuous-v0": {
+        "ppo-clip": {"gamma": 0.999, "entropy_coef": 0.0},
+        "ppo-penalty": {"gamma": 0.99, "entropy_coef": 0.0},
+        "trpo": {"gamma": 0.999, "entropy_coef": 0.0},
+    },
+}
+
 # arXiv 1707.06347, table 3 and section 6.1. The decay and the gradient clip are from the code
 # behind its curves (openai/baselines, ppo2).
 _PPO_PAPER = {
@@ -55,7 +84,11 @@ _PAPER: dict[str, dict[str, Any]] = {
 
 
 def preset_settings(preset: str, env: str, algo: str) -> dict[str, Any]:
-    settings = dict(_PAPER.get(algo, {})) if preset == "paper" else {}
-    if preset != "none" and env in _ENDED_BY_THE_CLOCK:
+    if preset == "none":
+        return {}
+    settings = dict((_PAPER if preset == "paper" else _TUNED.get(env, {})).get(algo, {}))
+    if env.endswith("-MinAtar"):  # as in the published scores; on a CPU a CNN is far slower
+        settings["network"] = "mlp"
+    if env in _ENDED_BY_THE_CLOCK:
         settings["bootstrap_timeouts"] = False
     return settings

@@ -58,10 +58,8 @@ def _cells(folder: Folder, manifest: Manifest, supplied: Supplied) -> list[Cell]
         given = supplied.settings(entry)
         given |= {"steps": entry["steps"], "preset": "none", "env_params": params}
         if entry["init_from"] is not None:
-            given["init_from"] = load_start(
-                folder.start_policy(entry["init_from"]), given["network"]
-            )
-        config = configure(task, supplied.algorithm(entry), given)
+            given["init_from"] = folder.start_policy(entry["init_from"])
+        config = configure(task, supplied.algorithm(entry), given, load_start)
         cells.append(Cell(config, entry["seeds"], entry["columns"]))
     supplied.check_nothing_new(manifest["cells"])
     return cells

@@ -85,9 +85,11 @@ class Results:
 
         A sweep that was loaded from a folder needs your own `network` again.
         """
+        from purejaxppo.host.own_objects import own_network
         from purejaxppo.host.policy import assemble, load_policy
 
-        cell, network = self._cell(run), self._own.get("network") if network is None else network
+        cell = self._cell(run)
+        network = own_network(cell, self._own.get("network") if network is None else network)
         steps, status = self.summary.at[run, "steps"], self.summary.at[run, "status"]
         if step is not None:
             # By the same rule as a budget, so that 500_000 finds what was kept at 501_760.

@@ -1,6 +1,7 @@
 """Values as a run folder's JSON holds them. What JSON cannot hold becomes a marker."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Callable
@@ -30,16 +31,26 @@ def short(value: Any) -> Any:
 
 
 def match(
-    holder: str, keyword: str, stored: dict[str, Any], given: list[Any], describe: Callable
+    holder: str,
+    keyword: str,
+    stored: dict[str, Any],
+    given: list[Any],
+    describe: Callable,
+    twin: int = 0,
 ) -> Any:
-    """The one of `given` whose description is `stored`."""
-    problem = f"pass it again as {keyword}="
+    """The one of `given` whose description is `stored`; of several, number `twin`."""
+    problem, matches = f"pass it again as {keyword}=", []
     for candidate in given:
         found = as_json(describe(candidate))
         key = next((k for k in stored | found if not same(stored.get(k), found.get(k))), None)
         if key is None:
-            return candidate
-        problem = f"the one given has {key}={found.get(key)!r} where it had {stored.get(key)!r}"
+            matches.append(candidate)
+        else:
+            problem = f"the one given has {key}={found.get(key)!r} where it had {stored.get(key)!r}"
+    if len(matches) > twin:
+        return matches[twin]
+    if matches:
+        problem = "it had several that look alike, so pass them all, in their first order"
     raise InputError(f"This {holder} used your own {keyword}, {stored['name']}; {problem}.")
 
 
@@ -51,9 +62,12 @@ def describe_module(module: Any) -> dict[str, Any]:
             return describe_module(value)
         if isinstance(value, list | tuple):
             return [described(item) for item in value]
+        if isinstance(value, functools.partial):
+            return described([value.func, *value.args, *sorted(value.keywords.items())])
         return getattr(value, "__name__", value)
 
-    fields = dataclasses.fields(module) if dataclasses.is_dataclass(module) else ()
+    is_object = dataclasses.is_dataclass(module) and not isinstance(module, type)
+    fields = dataclasses.fields(module) if is_object else ()
     names = [field.name for field in fields if field.name not in ("parent", "name")]
     values = {name: short(described(getattr(module, name))) for name in names}
     return as_json({"name": type(module).__name__} | values)

@@ -187,9 +187,9 @@ def _cells(points: list[_Point], swept: set[str], tasks: _Tasks) -> list[Cell]:
         start = point.get("init_from")
         if isinstance(start, Agent):
             start = starts.setdefault(id(start), f"policy {len(starts) + 1}")
-        elif start is not None:
-            given["init_from"] = None if start == "none" else load(start, point.get("network"))
-        config = configure(task, algo, given)
+        elif start == "none":
+            given["init_from"] = None
+        config = configure(task, algo, given, load)
         params = env_params.flatten(config.base_params) | config.env_params
         row = {
             **config.algo.settings(),

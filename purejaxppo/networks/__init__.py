@@ -39,6 +39,11 @@ class Architecture:
             own.check()
         return self
 
+    def sees_images(self, observations: Observations) -> bool:
+        return self.network == "cnn" or (
+            self.network != "mlp" and _feed_forward_for(observations) == "cnn"
+        )
+
     def build(self, role: str, observations: Observations) -> Network:
         """The network of the "actor" or the "critic"."""
         own_sizes = self.critic_hidden_sizes if role == "critic" else None

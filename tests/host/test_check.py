@@ -80,7 +80,7 @@ def test_a_sound_environment_has_no_problem(env):
                 Choices,
                 get_obs=lambda self, state, params: {"action_mask": jnp.arange(6) > 3 * state.time},
             ),
-            "no legal action, first at step 3",
+            "no legal action, first at step 2",
         ),
         (
             broken(Choices, get_obs=lambda self, state, params: {"action_mask": jnp.ones(4)}),

@@ -12,7 +12,7 @@ import pytest
 from flax import struct
 
 import purejaxppo as pp
-from purejaxppo.algorithms.base import FirstOrder, ratio
+from purejaxppo.algorithms.base import FirstOrder
 from purejaxppo.host import checkpoint, job, saver, scheduler
 from purejaxppo.host.folder import Folder
 from tests.envs import Constant, Params, Sign
@@ -198,7 +198,7 @@ class Weighted(FirstOrder):
     weight: float = 1.0
 
     def objective(self, new, batch, state):
-        return self.weight * (ratio(new, batch) * batch.advantages).mean()
+        return self.weight * (batch.ratio(new) * batch.advantages).mean()
 
 
 def test_own_objects_are_asked_for_again_and_checked(interrupted, tmp_path):
@@ -299,7 +299,12 @@ def test_what_a_release_stored_still_opens_and_resumes(stored, tmp_path):
     for policy in (pp.load_policy(stored / "policy.safetensors"), results.policy(expected["run"])):
         np.testing.assert_allclose(policy.act(expected["obs"]), expected["actions"], rtol=1e-4)
         np.testing.assert_allclose(policy.value(expected["obs"]), expected["values"], rtol=1e-4)
-    assert results.policy(0, step=results.kept_steps(0)[0]).act(np.zeros(4)) in (0, 1)
+    for other in expected.get("other_policies", []):
+        policy = pp.load_policy(stored / other["file"])
+        action, memory = policy.step(other["obs"])
+        assert action.tolist() == other["action"]
+        assert policy.value(other["obs"], memory) == pytest.approx(other["next_value"], rel=1e-4)
+    assert results.policy(0, step=results.kept_steps(0)[0]).step(np.zeros(4))[0] in (0, 1)
     resumed = pp.resume(folder, steps=2 * expected["steps"], progress=False)
     assert (resumed.summary.status == "ok").all() and len(resumed.curves) == 2 * expected["rows"]
     old = resumed.curves[resumed.curves.step <= expected["steps"]].reset_index(drop=True)

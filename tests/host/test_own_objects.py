@@ -1,6 +1,7 @@
 """A user's own network, optimiser and algorithm, through sweeps, resuming and saved policies."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from flax import nnx
 
 import purejaxppo as pp
 from purejaxppo.host.cli import main
-from purejaxppo.optimizers import Learner, start_optimizer, take_step
+from purejaxppo.optimizers import Learner, start_optimizer, take_step, trial_steps
 from tests.envs import Constant, Picture, Sign
 from tests.helpers import BATCH, assert_same_results, run, start
 from tests.own import LSTM, Body, Weighted
@@ -48,6 +49,41 @@ def test_own_objects_sweep_resume_and_load(tmp_path):
     assert pp.load_policy(tmp_path / "policy", network=Body()).act([-0.7]) == 0
     _, state = start(Sign(), network=Body(), init_from=tmp_path / "policy")
     assert state.agent.act([0.7]) == 1
+
+
+class Activated(nn.Module):
+    function: Callable
+
+    def __call__(self, obs):
+        return self.function(obs)
+
+
+def test_objects_that_look_alike_are_told_apart_by_their_order(tmp_path):
+    networks = [Activated(lambda x: x), Activated(lambda x: -x)]
+    results = run(Sign(), updates=30, network=networks, learning_rate=0.05, out=tmp_path)
+    assert [results.policy(number).act([0.7]) for number in (0, 1)] == [1, 1]
+    with pytest.raises(pp.InputError, match="several that look alike"):
+        pp.resume(tmp_path, env=Sign(), network=networks[1])
+    assert pp.resume(tmp_path, env=Sign(), network=networks).policy(1).act([0.7]) == 1
+
+
+def test_optimisers_are_known_by_their_schedules_and_decay():
+    optimizers = [optax.adam(optax.cosine_decay_schedule(3e-4, n)) for n in (5_000, 50_000)]
+    optimizers += [optax.adamw(3e-4, weight_decay=decay) for decay in (1e-4, 1e-5)]
+    assert len(set(map(trial_steps, optimizers))) == 4
+    jax.eval_shape(
+        lambda rate: pp.make_setup(Sign(), optimizer=optax.lion, learning_rate=rate), 0.1
+    )
+
+
+def test_a_default_that_a_variant_declares_beats_the_preset():
+    class Slow(pp.PPOClip):
+        learning_rate: float = 1e-5
+        squash: Callable[[jax.Array], jax.Array] = jnp.tanh
+
+    algo = pp.make_setup("Acrobot-v1", Slow()).algo
+    assert (algo.learning_rate, algo.gae_lambda) == pytest.approx((1e-5, 0.9))
+    assert algo.squash is jnp.tanh
 
 
 def test_objects_in_a_sweep_get_names_that_tell_them_apart(monkeypatch):
@@ -97,6 +133,12 @@ def remembering(call):
         ({"network": remembering(lambda self, x, memory: (x, x))}, r"like .* float32\[7, 3\]"),
         ({"network": "gru", "hidden_sizes": []}, "needs a hidden size"),
         ({"optimizer": 3}, "must be an optax optimiser"),
+        ({"optimizer": {"name": "sgd"}}, "must be an optax optimiser"),
+        (
+            {"optimizer": optax.inject_hyperparams(optax.adam)},
+            "keeps its learning rate in its state",
+        ),
+        ({"critic_hidden_sizes": [None, 8]}, "must be a whole number"),
         ({"optimizer": "sgd"}, "Unknown optimizer"),
         ({"optimizer": optax.sgd(0.1), "learning_rate": 0.1}, "learning_rate would do nothing"),
         ({"log_info": "sorce"}, "info of CartPole-v1.*nearest is 'discount'"),

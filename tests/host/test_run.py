@@ -156,6 +156,12 @@ def test_every_core_gets_a_block_and_few_lanes_are_idle(cores, runs):
     assert blocks >= min(cores, runs) and blocks * width <= 1.07 * runs
 
 
+@pytest.mark.parametrize(("runs", "in_all", "width"), [(3, 12, 3), (12, 12, 6), (2, 2, 1)])
+def test_runs_that_call_the_host_share_as_few_blocks_as_fill_the_cores(runs, in_all, width):
+    machine = placement.Machine((None,), True, 2, 10**9, in_all)
+    assert machine.width(pp.make_setup("Reacher-v5", "ppo-clip", preset="paper"), runs) == width
+
+
 def test_blocks_train_at_the_same_time(monkeypatch):
     monkeypatch.setattr(placement, "usable_cores", lambda: 2)
     meeting, run_chunk = threading.Barrier(2, timeout=60), scheduler.run_chunk

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import scipy.stats
 
+import purejaxppo as pp
 from purejaxppo import InputError
 from purejaxppo.host import aggregate, stats
 
@@ -88,3 +89,19 @@ def test_a_comparison_must_name_one_configuration(summary):
     with pytest.raises(InputError, match="Unknown algo 'z'"):
         aggregate.compare(summary, "z", "x")
     assert aggregate.compare(summary, {"algo": "y", "clip": 0.2}, "x")["probability"] == 1
+
+
+def test_the_best_settings_by_each_score():
+    summary = pd.DataFrame({"run": range(4), "env": "a", "algo": ["x", "x", "x", "y"], "seed": 0})
+    summary = summary.assign(gamma=[0.1, 0.2, 0.3, 0.4], final_return=[3, 2, np.nan, 0.0])
+    summary = summary.assign(status=["ok", "ok", "diverged", "ok"], finished=True)
+    curves = pd.DataFrame(
+        {"run": np.repeat(range(4), 2), "episode_return": [0, 3, 2, 2, 9, 9, 0, 0]}
+    )
+    results = pp.Results(summary, curves, {}, {}, None, None)
+    assert results.best()[["gamma", "iqm"]].values.tolist() == [[0.1, 3], [0.4, 0]]
+    assert results.best("mean_return")[["gamma", "iqm"]].values.tolist() == [[0.2, 2], [0.4, 0]]
+    with pytest.raises(InputError, match="evaluations=1"):
+        results.best("eval_return")
+    curves["eval_return"] = [7, 1, 0, 5, 9, np.nan, np.nan, 4]
+    np.testing.assert_array_equal(results.aggregate(score="eval_return").iqm, [1, 5, np.nan, 4])

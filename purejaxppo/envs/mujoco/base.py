@@ -12,6 +12,7 @@ from gymnax.environments import environment, spaces
 from jax import Array
 
 from purejaxppo.envs.mujoco.model import Simulation, load_model
+from purejaxppo.errors import unknown
 
 Physics = dict[str, Array]  # qpos, qvel and the task's `readings`, as MuJoCo names them
 
@@ -32,6 +33,8 @@ class MujocoEnv(environment.Environment):
     normal_velocities: ClassVar[bool] = False  # at the start; else uniform, like the positions
 
     def __init__(self, engine: str | None = None) -> None:
+        if engine not in (None, "c", "mjx"):
+            raise unknown("engine", engine, ["c", "mjx"])
         self.engine = engine or ("c" if jax.default_backend() == "cpu" else "mjx")
         self.calls_host = self.engine == "c"
         self._engine = importlib.import_module(f"{__package__}.{self.engine}_engine")

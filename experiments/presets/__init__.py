@@ -1,0 +1,1 @@
+"""How the presets were found, and what they score."""

@@ -1,0 +1,1 @@
+"""Each step from the policy gradient to PPO, shown in an experiment."""
