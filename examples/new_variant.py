@@ -18,6 +18,8 @@ class Quadratic(pp.FirstOrder):
 
 
 if __name__ == "__main__":
-    results = pp.run("Acrobot-v1", [Quadratic(), "ppo-clip"], seeds=16, steps=100_000, preset="none")
+    results = pp.run(
+        "Acrobot-v1", [Quadratic(), "ppo-clip"], seeds=16, steps=100_000, preset="none"
+    )
     print(results)
     print("The variant beats PPO-clip with", results.compare("Quadratic", "ppo-clip"))

@@ -25,9 +25,9 @@ class Experiment:
     out: Path  # figures and small tables
     runs: Path  # run folders
 
-    def sweep(self, name: str, **settings: Any) -> pp.Results:
-        """`pp.run`, or a resume if the same sweep was started before."""
-        digest = hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()[:8]
+    def sweep(self, name: str, depends_on: str = "", **settings: Any) -> pp.Results:
+        """`pp.run`, or a resume if it was started before with these settings and `depends_on`."""
+        digest = hashlib.sha256(f"{sorted(settings.items())}{depends_on}".encode()).hexdigest()[:8]
         folder = self.runs / f"{name}-{digest}"
         if not (folder / "run.json").exists():
             return pp.run(out=folder, **settings)

@@ -5,6 +5,7 @@ import dataclasses
 import pandas as pd
 from matplotlib.figure import Figure
 
+import purejaxppo as pp
 from experiments import common, curves
 from purejaxppo.host.plot import line_style
 
@@ -30,8 +31,15 @@ def main() -> None:
         seeds, steps = (3, 10_000_000) if is_game else (8, 1_000_000)
         if experiment.quick:
             seeds, steps = 2, 8192
+        presets = str([pp.make_setup(task, algo).algo for algo in ALGORITHMS])
         results = experiment.sweep(
-            f"scores-{task}", env=task, algo=ALGORITHMS, seeds=seeds, steps=steps, log_points=50
+            f"scores-{task}",
+            presets,
+            env=task,
+            algo=ALGORITHMS,
+            seeds=seeds,
+            steps=steps,
+            log_points=50,
         )
         runs = experiment.table_by_task("runs", results.evaluate(100, greedy=not is_game))
         every_task = dataclasses.replace(
@@ -63,7 +71,7 @@ def draw(figure: Figure, lines: pd.DataFrame, overall: pd.DataFrame, rows: int) 
         panel.plot([low, high], [index, index], color=colour, linewidth=6, alpha=0.35)
         panel.plot(iqm, index, "o", color=colour)
     panel.set_yticks(range(len(overall)), overall["algo"])
-    panel.set(xlabel="IQM and 95% interval; 1 is the score to reach", ylim=(2.5, -0.5))
+    panel.set(xlabel="IQM (1 is the score to reach)", ylim=(2.5, -0.5))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,15 @@ RATES = [1e-3, 3e-3]
 GRIDS: dict[str, dict[str, Any]] = {
     "CartPole-v1": {"steps": 100_000, "learning_rate": RATES, "gae_lambda": [0.8, 0.9, 0.95]},
     "Acrobot-v1": {"steps": 250_000, "learning_rate": RATES, "gae_lambda": [0.9, 0.95]},
-    "Pendulum-v1": {"steps": 250_000, "learning_rate": RATES, "gamma": [0.9, 0.95, 0.99]},
+    # At the full budget: steps that are best for a short run can wreck a long one here.
+    "Pendulum-v1": {
+        "steps": 1_000_000,
+        "gamma": [0.95, 0.99],
+        "configs": [
+            {"algo": ["ppo-clip", "ppo-penalty"], "learning_rate": [5e-4, 1e-3]},
+            {"algo": "trpo", "max_kl": [0.003, 0.01]},
+        ],
+    },
     "MountainCar-v0": {
         "steps": 400_000,
         "learning_rate": 3e-3,

@@ -24,9 +24,9 @@ _TUNED: dict[str, dict[str, dict[str, Any]]] = {
         "trpo": {"learning_rate": 3e-3, "gae_lambda": 0.95},
     },
     "Pendulum-v1": {
-        "ppo-clip": {"learning_rate": 3e-3, "gamma": 0.99},
-        "ppo-penalty": {"learning_rate": 3e-3, "gamma": 0.99},
-        "trpo": {"learning_rate": 1e-3, "gamma": 0.99},
+        "ppo-clip": {"learning_rate": 1e-3, "gamma": 0.99},
+        "ppo-penalty": {"learning_rate": 5e-4, "gamma": 0.99},
+        "trpo": {"max_kl": 0.01, "gamma": 0.99},
     },
     "MountainCar-v0": {
         "ppo-clip": {"learning_rate": 3e-3, "gae_lambda": 0.9, "entropy_coef": 0.0},

@@ -1,12 +1,12 @@
 """Convolutions over each image in the observation, then dense layers over all that there is."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from purejaxppo.networks.base import Memory, Network, Params
@@ -72,17 +72,17 @@ class CNN(Network):
                 x, kernel, (stride, stride), "VALID", dimension_numbers=axes
             )
         # XLA's CPU convolution is slow, above all its gradient, so this is a product with patches.
-        reach = [(side - 1) * stride + 1 for side in (height, width)]
-        shifted = [
-            jax.lax.slice(
-                x,
-                (0, i, j, 0),
-                (len(x), i + reach[0], j + reach[1], x.shape[3]),
-                (1, stride, stride, 1),
-            )
-            for i, j in itertools.product(range(size), repeat=2)
-        ]
-        patches = jnp.concatenate(shifted, axis=-1).reshape(-1, inputs)
+        rows, columns, down = np.ogrid[:height, :width, :size]
+        starts = ((rows * stride + down) * x.shape[2] + columns * stride) * x.shape[3]
+        # Each line of a patch lies in one piece in memory. The barriers keep it one plain copy.
+        lines = jax.lax.gather(
+            jax.lax.optimization_barrier(x.reshape(len(x), -1)),
+            starts.reshape(-1, 1),
+            jax.lax.GatherDimensionNumbers((0, 2), (), (1,)),
+            (len(x), inputs // size),
+            mode="promise_in_bounds",
+        )
+        patches = jax.lax.optimization_barrier(lines.reshape(-1, inputs))
         return self.dense.linear(layer, patches).reshape(len(x), height, width, channels)
 
     @property

@@ -79,4 +79,5 @@ def _unroll_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> 
         jnp.zeros_like(encoded),
         has_aux=True,
     )
-    return after, linear(d_encoded, before @ d_weight)
+    nudges = before.reshape(-1, len(weight)) @ d_weight
+    return after, linear(d_encoded, nudges.reshape(encoded.shape))
