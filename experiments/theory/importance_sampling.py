@@ -75,7 +75,7 @@ def draw_reuse(panel: Axes, table: pd.DataFrame) -> None:
     panel.set_xticks(EPOCHS, map(str, EPOCHS))
     panel.minorticks_off()
     panel.set_title("Pendulum-v1")
-    panel.legend(fontsize=8, loc="center right", bbox_to_anchor=(1, 0.66))
+    panel.legend(fontsize=8, loc="upper left")
 
 
 if __name__ == "__main__":

@@ -19,13 +19,11 @@ from purejaxppo.host import env_params
 from purejaxppo.host.policy import load_policy
 from purejaxppo.host.presets import preset_settings
 from purejaxppo.host.storable import is_storable
+from purejaxppo.host.warm_start import settings_of_policy, starting_from
 from purejaxppo.loop import Setup
-from purejaxppo.networks import Architecture
+from purejaxppo.networks import SHAPING_SETTINGS, Architecture
 from purejaxppo.optimizers import RATE_SETTINGS, has_own_rate, trial_steps
 from purejaxppo.settings import MAX_BATCH, MAX_UPDATES, RunSettings
-from purejaxppo.spaces import Actions, Observations
-
-_SHAPING = ("network", "hidden_sizes", "critic_hidden_sizes", "activation")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,26 +54,22 @@ class Config:
     def setup(self) -> Setup:
         params = _canonical(env_params.override(self.base_params, self.env_params))
         observations, actions = self.task.spaces(params)
-        for name in set(self.algo.log_info) - set(self.task.info_names(params)):
-            raise unknown(
-                f"number in the info of {self.task.name},", name, self.task.info_names(params)
-            )
-        shaping = {name: getattr(self.algo, name) for name in _SHAPING}
-        wanted = Architecture(**shaping, for_cpu=jax.default_backend() == "cpu")
-        architecture = wanted.suited_to(observations)
-        start = self.init_from and _fitted(
-            self.init_from, self, observations, actions, architecture
-        )
-        return Setup(
+        in_info = self.task.info_names(params)
+        for name in set(self.algo.log_info) - set(in_info):
+            raise unknown(f"number in the info of {self.task.name},", name, in_info)
+        shaping = {name: getattr(self.algo, name) for name in SHAPING_SETTINGS}
+        architecture = Architecture(**shaping, for_cpu=jax.default_backend() == "cpu")
+        setup = Setup(
             task=self.task,
-            architecture=architecture,
+            architecture=architecture.suited_to(observations),
             observations=observations,
             actions=actions,
             env_params=params,
             algo=_canonical(self.algo),
             total_updates=np.int32(self.updates(self.steps)),  # type: ignore[arg-type]
-            init_from=start,
+            init_from=None,
         )
+        return setup if self.init_from is None else starting_from(self.init_from, setup)
 
 
 def make_setup(env: Any, algo: str | Algorithm = "ppo-clip", **settings: Any) -> Setup:
@@ -116,34 +110,22 @@ def check_known(names: Iterable[str], algos: list[Any], others: list[str]) -> No
 
 def configure(task: Task, algo: Any, given: dict[str, Any], load: Callable = load_policy) -> Config:
     """Apply what `algo` has of `given`, over its own values, over the preset, over the defaults."""
-    kind = algorithm_class(algo)
-    start = given.get("init_from")
-    chosen = chosen_settings(algo)
+    kind, chosen, start = algorithm_class(algo), chosen_settings(algo), given.get("init_from")
+    declared, named = settings_of(kind), chosen | given
     run = RunSettings(**read_settings(settings_of(RunSettings), {**given, "init_from": None}))
-    # A user's variant starts from its parent's preset, so that the two compare fairly.
-    family = next((name for name, parent in ALGORITHMS.items() if issubclass(kind, parent)), "")
-    values = preset_settings(run.preset, task.name, family)
-    for own_class in set(kind.__mro__) - set(ALGORITHMS.get(family, Algorithm).__mro__):
-        for name in inspect.get_annotations(own_class):  # but a default that it declares stands
-            values.pop(name, None)
+    values = _preset_of(kind, run.preset, task)
     if start is not None:
-        if not isinstance(start, Agent):
-            start = load(start, (chosen | given).get("network"))
-        values |= _architecture(start)
-    if has_own_rate((chosen | given).get("optimizer")):
+        start = start if isinstance(start, Agent) else load(start, named.get("network"))
+        values |= settings_of_policy(start)
+    if has_own_rate(named.get("optimizer")):
         values = {name: value for name, value in values.items() if name not in RATE_SETTINGS}
-    algorithm = kind(**read_settings(settings_of(kind), values | chosen | given))
+    algorithm = kind(**read_settings(declared, values | named))
     _check_batch(algorithm)
-    _check_optimizer(algorithm, chosen | given)
+    _check_optimizer(algorithm, named)
     if kind not in ALGORITHMS.values():  # a resume must ask for what a folder cannot hold
-        own = {
-            name: value
-            for name, value in given.items()
-            if name in settings_of(kind).keys() - {"network", "optimizer"}
-        }
-        chosen |= {
-            k: v for k, v in own.items() if not env_params.is_traced(v) and not is_storable(v)
-        }
+        for name in sorted(given.keys() & declared.keys() - {"network", "optimizer"}):
+            if not env_params.is_traced(given[name]) and not is_storable(given[name]):
+                chosen[name] = given[name]
     changes, own_params = env_params.resolve(task.default_params, given.get("env_params"))
     return Config(task, algorithm, run.steps, changes, own_params, start, chosen)
 
@@ -153,6 +135,16 @@ def read_settings(declared: dict[str, Setting], given: dict[str, Any]) -> dict[s
         name: value if env_params.is_traced(value) else declared[name].read(value)
         for name, value in given.items()
         if name in declared
+    }
+
+
+def _preset_of(kind: type[Algorithm], preset: str, task: Task) -> dict[str, Any]:
+    """A variant gets its parent's, to compare fairly, but for the defaults that it declares."""
+    family = next((name for name, parent in ALGORITHMS.items() if issubclass(kind, parent)), "")
+    own_classes = set(kind.__mro__) - set(ALGORITHMS.get(family, Algorithm).__mro__)
+    declared = {name for own_class in own_classes for name in inspect.get_annotations(own_class)}
+    return {
+        k: v for k, v in preset_settings(preset, task.name, family).items() if k not in declared
     }
 
 
@@ -180,38 +172,6 @@ def _check_optimizer(algo: Algorithm, given: dict[str, Any]) -> None:
                 f"{name} would do nothing, as the optimizer has a learning rate of its own; "
                 "pass a function of the rate, such as optax.sgd and not optax.sgd(0.01)."
             )
-
-
-def _architecture(agent: Agent) -> dict[str, Any]:
-    return {name: getattr(agent.architecture, name) for name in _SHAPING} | {
-        "normalize_obs": agent.obs_moments is not None,
-        "normalize_reward": agent.return_moments is not None,
-    }
-
-
-def check_fits(agent: Agent, name: str, observations: Observations, actions: Actions) -> None:
-    """Refuse a policy that was made for other spaces than those of the environment `name`."""
-    if agent.observations != observations or str(agent.actions) != str(actions):
-        raise InputError(
-            f"The policy is for observations of {agent.observations} and {agent.actions}, "
-            f"but {name} has observations of {observations} and {actions}."
-        )
-
-
-def _fitted(
-    start: Agent,
-    config: Config,
-    observations: Observations,
-    actions: Actions,
-    architecture: Architecture,
-) -> Agent:
-    check_fits(start, config.task.name, observations, actions)
-    for name, saved in _architecture(start).items():
-        if getattr(architecture if name in _SHAPING else config.algo, name) != saved:
-            raise InputError(
-                f"The policy in init_from has {name}={saved}; use that, or leave it out."
-            )
-    return Agent(**vars(start.replace(architecture=architecture)))
 
 
 def _canonical(tree: Any) -> Any:

@@ -161,11 +161,9 @@ _DESCRIBERS = {"network": describe_module, "optimizer": _of_optimizer}
 
 
 def _match(keyword: str, entry: Entry, given: list[Any], describe: Callable) -> Any:
-    identify = {"env_params": _params_identity, "algo": _algo_identity}.get(keyword, lambda x: x)
-    looks = [(identify(x), as_json(describe(x))) for x in given]
-    distinct = [x for i, x in enumerate(given) if looks[i] not in looks[:i]]
-    twin = entry.get("twins", {}).get(keyword, 0)
-    return match("sweep", keyword, entry["own"][keyword], distinct, describe, twin)
+    identify: Any = {"env_params": _params_identity, "algo": _algo_identity}.get(keyword)
+    stored, twin = entry["own"][keyword], entry.get("twins", {}).get(keyword, 0)
+    return match("sweep", keyword, stored, given, describe, twin, identify)
 
 
 def _objects(values: dict[str, Any]) -> list[int]:

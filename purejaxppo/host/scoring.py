@@ -11,9 +11,10 @@ from purejaxppo.envs import Task
 from purejaxppo.errors import unknown
 from purejaxppo.evaluation import episode_returns
 from purejaxppo.fields import settings_of
-from purejaxppo.host.configure import check_fits, configure
+from purejaxppo.host.configure import configure
 from purejaxppo.host.groups import stack
 from purejaxppo.host.own_objects import Supplied
+from purejaxppo.host.warm_start import check_fits
 from purejaxppo.settings import RecordSettings, SeedSettings
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def score(
     episodes = settings_of(RecordSettings)["eval_episodes"].read(episodes)
     seed = settings_of(SeedSettings)["first_seed"].read(seed)
     setup = configure(task, "pg", {"env_params": env_params}).setup
-    check_fits(policies[0], task.name, setup.observations, setup.actions)
+    check_fits(policies[0], setup)
     side_by_side = None if jax.default_backend() == "cpu" else 256
     key = jax.random.key(np.uint32(seed))
     means = _means(stack(policies), setup.env_params, key, task, episodes, greedy, side_by_side)

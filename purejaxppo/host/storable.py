@@ -37,19 +37,21 @@ def match(
     given: list[Any],
     describe: Callable,
     twin: int = 0,
+    identify: Callable | None = None,
 ) -> Any:
-    """The one of `given` whose description is `stored`; of several, number `twin`."""
-    problem, matches = f"pass it again as {keyword}=", []
+    """The one of `given` whose description is `stored`; of several that differ, number `twin`."""
+    problem, identities = f"pass it again as {keyword}=", list[Any]()
     for candidate in given:
         found = as_json(describe(candidate))
         key = next((k for k in stored | found if not same(stored.get(k), found.get(k))), None)
-        if key is None:
-            matches.append(candidate)
-        else:
+        identity = candidate if identify is None else identify(candidate)
+        if key is not None:
             problem = f"the one given has {key}={found.get(key)!r} where it had {stored.get(key)!r}"
-    if len(matches) > twin:
-        return matches[twin]
-    if matches:
+        elif identity not in identities:
+            identities.append(identity)
+            if len(identities) > twin:
+                return candidate
+    if identities:
         problem = "it had several that look alike, so pass them all, in their first order"
     raise InputError(f"This {holder} used your own {keyword}, {stored['name']}; {problem}.")
 

@@ -11,12 +11,14 @@ from purejaxppo.networks.mlp import MLP
 from purejaxppo.networks.own_module import OwnModule
 from purejaxppo.spaces import SMALLEST_IMAGE, Observations
 
-__all__ = ["MLP", "Architecture", "Memory", "Network", "Params", "Recurrent"]
+__all__ = ["MLP", "SHAPING_SETTINGS", "Architecture", "Memory", "Network", "Params", "Recurrent"]
+
+SHAPING_SETTINGS = ("network", "hidden_sizes", "critic_hidden_sizes", "activation")
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """The settings that shape the networks, under their names."""
+    """The SHAPING_SETTINGS of a run."""
 
     network: Any = field(hash=False)  # "mlp", "cnn", "gru" or a Flax module
     hidden_sizes: tuple[int, ...]
