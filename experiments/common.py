@@ -25,7 +25,7 @@ class Experiment:
     out: Path  # figures and small tables
     runs: Path  # run folders
 
-    def sweep(self, name: str, depends_on: str = "", **settings: Any) -> pp.Results:
+    def sweep(self, name: str, depends_on: str = "", /, **settings: Any) -> pp.Results:
         """`pp.run`, or a resume if it was started before with these settings and `depends_on`."""
         digest = hashlib.sha256(f"{sorted(settings.items())}{depends_on}".encode()).hexdigest()[:8]
         folder = self.runs / f"{name}-{digest}"

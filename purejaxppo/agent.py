@@ -53,6 +53,8 @@ class Agent(struct.PyTreeNode):
         self, obs: Any, memory: Memories | None = None, key: Array | None = None
     ) -> tuple[Array, Memories]:
         """As `act`, with the memory for the next step. An episode starts with None."""
+        if isinstance(key, int):
+            raise InputError(f"key must be a JAX key, such as jax.random.key({key}).")
         return self._on_batch(_step, obs, memory, key)
 
     def value(self, obs: Any, memory: Memories | None = None) -> Array:

@@ -96,5 +96,8 @@ def test_a_saved_policy_steps_through_an_episode(tmp_path):
     assert policy.step(cues, policy.initial_memory(2))[0].shape == (2,)
     with pytest.raises(pp.InputError, match=r"policy\.step"):
         policy.act(cues)
+    assert str(policy) == "Policy(gru, from observations of shape (1,) to 2 discrete actions)"
+    with pytest.raises(pp.InputError, match=r"jax\.random\.key\(0\)"):
+        policy.step(cues, key=0)
     with pytest.raises(pp.InputError, match="as many observations"):
         policy.step(cues, memories[1])

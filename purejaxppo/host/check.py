@@ -12,7 +12,7 @@ from purejaxppo.distributions import ILLEGAL_LOGIT
 from purejaxppo.errors import InputError
 from purejaxppo.host.configure import make_setup
 from purejaxppo.loop import Setup
-from purejaxppo.spaces import named_leaves
+from purejaxppo.spaces import SMALLEST_IMAGE, named_leaves
 
 ENVIRONMENTS, STEPS = 16, 2000
 
@@ -21,7 +21,8 @@ class Seen(NamedTuple):
     lowest: dict[str, Any]  # of each entry of the observation; a NaN sticks
     highest: dict[str, Any]
     rewards: Any  # [time, environment], as are the others
-    ended: Any
+    terminated: Any
+    truncated: Any
     stuck: Any  # no action was legal
 
 
@@ -57,8 +58,8 @@ def _play(setup: Setup) -> Seen:
         extremes = widened(widened(extremes, obs), result.final_obs)
         best_logits = jax.tree.leaves(policy)[0].max(-1).reshape(ENVIRONMENTS, -1)  # of each choice
         stuck = (best_logits <= ILLEGAL_LOGIT).any(1)
-        ended = result.terminated | result.truncated
-        return (result.obs, result.state, extremes), (result.reward, ended, stuck)
+        seen = (result.reward, result.terminated, result.truncated, stuck)
+        return (result.obs, result.state, extremes), seen
 
     keys = jax.random.split(jax.random.key(0), ENVIRONMENTS + STEPS)
     obs, state = task.reset(keys[:ENVIRONMENTS], params)
@@ -95,6 +96,8 @@ def _observations(setup: Setup, seen: Seen) -> Iterator[str]:
     for name, lowest in seen.lowest.items():
         highest, called = seen.highest[name], _called("observation", name)
         space = (declared or {}).get(name)
+        if lowest.ndim == 3 and lowest.shape[0] < SMALLEST_IMAGE <= min(lowest.shape[1:]):
+            yield f"{called} has shape {lowest.shape}; to get a CNN, put an image's channels last."
         if (broken := ~np.isfinite(lowest) | ~np.isfinite(highest)).any():
             yield f"{called} becomes NaN or infinite{_where(broken)}."
         elif space is not None and lowest.shape != tuple(np.atleast_1d(space.shape).tolist()):
@@ -102,7 +105,7 @@ def _observations(setup: Setup, seen: Seen) -> Iterator[str]:
         elif space is not None:
             bounds = (0, space.n - 1) if hasattr(space, "n") else (space.low, space.high)
             low, high = (np.broadcast_to(np.float32(x), lowest.shape) for x in bounds)
-            if (outside := (lowest < low) | (highest > high)).any():
+            if (outside := (lowest < low - _slack(low)) | (highest > high + _slack(high))).any():
                 yield (
                     f"{called} goes from {lowest[outside][0]:g} to {highest[outside][0]:g}"
                     f"{_where(outside)}, outside observation_space's {low[outside][0]:g} to "
@@ -120,8 +123,18 @@ def _episodes(setup: Setup, seen: Seen) -> Iterator[str]:
     limit = getattr(setup.env_params, "max_steps_in_episode", np.inf)
     if limit == 1:
         yield "Every episode is one step long: max_steps_in_episode is 1, gymnax's default."
-    elif limit <= STEPS and not seen.ended[: int(limit)].any(0).all():
+    elif limit <= STEPS and not (seen.terminated | seen.truncated)[: int(limit)].any(0).all():
         yield f"Episodes outlast max_steps_in_episode={limit:g}; add 1 to state.time in each step."
+    elif seen.truncated.sum() >= ENVIRONMENTS and seen.terminated[seen.truncated].all():
+        yield (
+            "Every episode that reaches the time limit is also terminated, so no value is "
+            "bootstrapped there. Unless the limit is the task's end, leave it out of terminated."
+        )
+
+
+def _slack(bound: np.ndarray) -> np.ndarray:
+    """Room for float32's rounding."""
+    return 1e-5 * np.clip(np.abs(bound, dtype=np.float64), 1, 1e30)
 
 
 def _called(label: str, name: str) -> str:

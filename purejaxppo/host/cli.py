@@ -81,7 +81,8 @@ def evaluate(
         return
     if not all(map(is_import, named.get("env", []))) or env_params is not None:
         raise InputError(
-            "A run folder is scored on its own environments; --env is for a policy file."
+            "A run folder is scored on its own environments; --env-params and another --env are "
+            "for a policy file."
         )
     if out is not None and Path(out).exists():
         raise InputError(f"{out} already exists; choose another --out.")

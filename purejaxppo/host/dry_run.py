@@ -11,14 +11,17 @@ def print_plan(job: Job) -> None:
     """The programs are compiled, for their memory figures; the real run finds them cached."""
     programs, groups = job.compile(), job.ledger.groups
     table = Table(box=None)
-    for title in ("env", "algo", "runs", "true steps a run", "runs at once", "blocks", "device MB"):
-        table.add_column(title, justify="left" if title in ("env", "algo") else "right")
+    for title in ("env", "algo", "network"):
+        table.add_column(title)
+    for title in ("runs", "true steps a run", "runs at once", "blocks", "device MB"):
+        table.add_column(title, justify="right")
     for index, program in programs.items():
         group = groups[index]
         steps = sorted({int(budget) * group.batch_size for budget in group.budgets})
         table.add_row(
             group.setups.task.name,
             group.setups.algo.name,
+            group.setups.architecture.name,
             f"{len(group.runs):,}",
             " ".join(f"{count:,}" for count in steps),
             f"{program.size:,}",

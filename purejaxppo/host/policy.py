@@ -38,6 +38,10 @@ class Policy(Agent):
         """The policy of `state.agent`, for users of the pure layer."""
         return cls(**vars(agent))
 
+    def __repr__(self) -> str:
+        kind = self.architecture.name
+        return f"Policy({kind}, from observations of {self.observations} to {self.actions})"
+
     def save(self, path: str | os.PathLike) -> None:
         """Write one file with the networks, the normalisers and the action bounds."""
         write_policy(Path(path), describe(self), named_leaves(self))

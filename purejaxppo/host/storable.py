@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from purejaxppo.errors import InputError
+from purejaxppo.host.imports import IMPORTABLE
 
 OBJECT = "<object>"
 
@@ -41,6 +42,8 @@ def match(
 ) -> Any:
     """The one of `given` whose description is `stored`; of several that differ, number `twin`."""
     problem, identities = f"pass it again as {keyword}=", list[Any]()
+    if keyword in IMPORTABLE:
+        problem += f" or, on the command line, --{keyword} module:Name"
     for candidate in given:
         found = as_json(describe(candidate))
         key = next((k for k in stored | found if not same(stored.get(k), found.get(k))), None)

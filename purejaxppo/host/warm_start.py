@@ -31,4 +31,4 @@ def starting_from(agent: Agent, setup: Setup) -> Setup:
             raise InputError(
                 f"The policy in init_from has {name}={saved}; use that, or leave it out."
             )
-    return setup.replace(init_from=Agent(**vars(agent) | {"architecture": setup.architecture}))
+    return setup.replace(init_from=Agent(**vars(agent.replace(architecture=setup.architecture))))

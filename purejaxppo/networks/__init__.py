@@ -26,6 +26,10 @@ class Architecture:
     activation: str
     for_cpu: bool = False
 
+    @property
+    def name(self) -> str:
+        return self.network if isinstance(self.network, str) else type(self.network).__name__
+
     def suited_to(self, observations: Observations) -> Self:
         """With "auto" decided. Raises InputError if the networks cannot be built."""
         if self.network == "auto":

@@ -86,12 +86,29 @@ def test_a_sound_environment_has_no_problem(env):
             broken(Choices, get_obs=lambda self, state, params: {"action_mask": jnp.ones(4)}),
             r"action_mask of shape \(4,\) for choices among \(2, 4\)",
         ),
+        (Picture((2, 5, 5)), "put an image's channels last"),
+        (
+            broken(is_terminated=lambda self, state, params: state.time >= 5),
+            "reaches the time limit is also terminated",
+        ),
         (broken(action_space=environment.Environment.action_space), "action_space raises NotImpl"),
     ],
 )
 def test_each_fault_is_named(env, message):
     problems = pp.check_env(env)
     assert any(re.search(message, problem) for problem in problems), problems
+
+
+def test_rounding_at_a_bound_is_no_problem():
+    assert (
+        pp.check_env(
+            observing(
+                lambda state: jnp.array([-1e-7]),
+                observation_space=lambda self, params: spaces.Box(0, 1, (1,)),
+            )
+        )
+        == []
+    )
 
 
 def test_the_command_fails_on_a_problem(capsys):

@@ -6,10 +6,10 @@ The call is pure. Its simulators are scratch space, and all that matters in them
 import collections
 import ctypes
 import functools
+import importlib.resources
 import itertools
 import math
 import threading
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -110,7 +110,8 @@ def _stop_profiler() -> None:
     `set_mjcb_time(None)` only puts that timer back, so it is cleared through the C interface.
     """
     if mujoco.get_mjcb_time() is None:  # a timer of the user's own stays
-        library = ctypes.CDLL(str(next(Path(mujoco.__file__).parent.glob("*mujoco.*"))))
+        files = importlib.resources.files(mujoco).iterdir()
+        library = ctypes.CDLL(next(str(file) for file in files if "mujoco." in file.name))
         ctypes.c_void_p.in_dll(library, "mjcb_time").value = None
 
 
