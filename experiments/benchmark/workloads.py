@@ -92,8 +92,8 @@ SUITES = {
         Workload("walker-16-envs", "Walker2d-v5", 12, 16, 128, 4, 8, 30_000, ("python", "sb3")),
     ],
     "networks": [
-        replace(_SWEEP_WIDE, name="cnn", seeds=2, steps=150_000, contenders=_OURS, network="cnn"),
-        Workload("gru", "CartPole-v1", 4, 64, 128, 4, 8, 150_000, _OURS, network="gru"),
+        replace(_SWEEP_WIDE, name="cnn", seeds=2, steps=60_000, contenders=_OURS, network="cnn"),
+        Workload("gru", "CartPole-v1", 4, 64, 128, 4, 8, 120_000, _OURS, network="gru"),
     ],
     # Other tasks and shapes, to show that the gain is not particular to the ones above.
     "other": [
