@@ -22,7 +22,7 @@ def stepping(change):
     return broken(step_env=lambda self, *args: change(*Sign.step_env(self, *args)))
 
 
-@pytest.mark.parametrize("env", [Picture(), Target(), "CartPole-v1"], ids=str)
+@pytest.mark.parametrize("env", [Picture(), Target(), "CartPole-v1"])
 def test_a_sound_environment_has_no_problem(env):
     assert pp.check_env(env) == []
 
