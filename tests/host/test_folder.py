@@ -85,7 +85,8 @@ def test_extending_the_budget_goes_on_with_the_new_schedule(folder):
     assert results.curves[results.curves.step <= 10 * BATCH].reset_index(drop=True).equals(before)
     own = results.curves[results.curves.run == 0]
     assert own.step.tolist() == [BATCH * update for update in range(1, 21)]
-    np.testing.assert_allclose(own.step_size[10:], 1e-3 * np.arange(10, 0, -1) / 20, rtol=1e-5)
+    rate = pp.make_setup("CartPole-v1").algo.learning_rate  # the preset's
+    np.testing.assert_allclose(own.step_size[10:], rate * np.arange(10, 0, -1) / 20, rtol=1e-5)
     assert_same_results(pp.resume(folder, progress=False), results)
 
 

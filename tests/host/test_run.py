@@ -24,7 +24,7 @@ def accelerator(monkeypatch):
 
     def pretend(memory):
         machine = placement.Machine(tuple(jax.local_devices()), False, 1, memory, 1)
-        monkeypatch.setattr(placement.Machine, "local", lambda limit: machine)
+        monkeypatch.setattr(placement.Machine, "local", lambda limit, runs: machine)
         return machine
 
     return pretend
