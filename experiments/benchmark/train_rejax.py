@@ -14,7 +14,7 @@ from flax import serialization
 def create(work: dict[str, Any]) -> Any:
     from rejax import PPO  # late: importing it fixes the number of devices
 
-    return PPO.create(
+    ppo = PPO.create(
         env=work["env"],
         num_envs=work["num_envs"],
         num_steps=work["rollout_steps"],
@@ -26,6 +26,30 @@ def create(work: dict[str, Any]) -> Any:
         max_grad_norm=0.5,
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (work["width"],) * 2},
     ).replace(eval_callback=lambda *_: ())
+    return with_cnn(ppo) if work["network"] == "cnn" else ppo
+
+
+def with_cnn(ppo: Any) -> Any:
+    """rejax has no CNN but takes Flax modules, so it gets the layers that ours has on MinAtar."""
+    from flax import linen as nn
+    from rejax.networks import MLP, DiscretePolicy
+
+    class Features(nn.Module):
+        @nn.compact
+        def __call__(self, obs: jax.Array) -> jax.Array:
+            convolved = nn.relu(nn.Conv(16, (3, 3), padding="VALID")(obs))
+            return MLP(ppo.actor.hidden_layer_sizes, nn.tanh)(convolved)
+
+    class Actor(DiscretePolicy):
+        def setup(self) -> None:
+            self.features, self.action_logits = Features(), nn.Dense(self.action_dim)
+
+    class Critic(nn.Module):
+        @nn.compact
+        def __call__(self, obs: jax.Array) -> jax.Array:
+            return nn.Dense(1)(Features()(obs))[:, 0]
+
+    return ppo.replace(actor=Actor(ppo.actor.action_dim, (), nn.tanh), critic=Critic())
 
 
 def main(work: dict[str, Any], by_hand: bool) -> None:

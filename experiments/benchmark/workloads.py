@@ -71,7 +71,6 @@ _SWEEP_SMALL = replace(_ONE_SMALL, name="sweep-small", seeds=32, contenders=(*_S
 _ONE_WIDE = Workload("one-wide", "Breakout-MinAtar", 1, 64, 128, 4, 8, 2_000_000, _ONE)
 _SWEEP_WIDE = replace(_ONE_WIDE, name="sweep-wide", seeds=8, steps=500_000, contenders=_SWEEP)
 _PAIR = ("python", "rejax")
-_OURS = ("python", "cli")  # rejax has neither network
 
 SUITES = {
     "cpu": [
@@ -92,8 +91,9 @@ SUITES = {
         Workload("walker-16-envs", "Walker2d-v5", 12, 16, 128, 4, 8, 30_000, ("python", "sb3")),
     ],
     "networks": [
-        replace(_SWEEP_WIDE, name="cnn", seeds=2, steps=60_000, contenders=_OURS, network="cnn"),
-        Workload("gru", "CartPole-v1", 4, 64, 128, 4, 8, 120_000, _OURS, network="gru"),
+        replace(_SWEEP_WIDE, name="cnn", seeds=2, steps=60_000, contenders=_ONE, network="cnn"),
+        # No peer has a GRU, nor a place for one in its loop.
+        Workload("gru", "CartPole-v1", 4, 64, 128, 4, 8, 120_000, ("python", "cli"), network="gru"),
     ],
     # Other tasks and shapes, to show that the gain is not particular to the ones above.
     "other": [
