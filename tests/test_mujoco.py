@@ -2,6 +2,7 @@
 
 import gymnasium
 import jax
+import mujoco
 import numpy as np
 import pytest
 import scipy.stats
@@ -56,6 +57,18 @@ def test_the_c_engine_steps_as_gymnasium_does(env_id):
     np.testing.assert_allclose(reward, played[5], atol=1e-4)
     np.testing.assert_array_equal((terminated, truncated), played[6:])
     assert terminated.any() or truncated.any()
+
+
+@pytest.mark.parametrize("env_id", MUJOCO_IDS)
+def test_in_any_pose_the_listed_pairs_touch_as_in_gymnasiums_model(env_id):
+    models = pp.make_env(env_id).model, gymnasium.make(env_id).unwrapped.model
+    ours, theirs = map(mujoco.MjData, models)
+    for pose in np.random.default_rng(0).uniform(-3, 3, (500, models[0].nq)):
+        for model, data in zip(models, (ours, theirs), strict=True):
+            data.qpos[:] = pose
+            mujoco.mj_forward(model, data)
+        assert ours.ncon == theirs.ncon
+        np.testing.assert_allclose(ours.qacc, theirs.qacc, atol=1e-4, rtol=1e-6)
 
 
 @pytest.mark.slow
