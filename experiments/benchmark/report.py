@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import matplotlib as mpl
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -86,20 +85,21 @@ def _ratio(ratios: pd.Series) -> str:
 
 def _chart(rows: pd.DataFrame, path: Path) -> None:
     workloads = list(rows.workload.unique())
+    hatches = {"python": "", "rejax": "//", "sb3": "xx", "rejax-pmap": ".."}
+    speeds = rows.pivot_table("steps_per_second", "workload", "contender", "median")
+    speeds = speeds.reindex(workloads).reindex(columns=list(hatches)) / 1e3
+    # A workload's bars are centred on its name, however many it has.
+    shown = speeds.notna()
+    places = shown.cumsum(axis=1).sub((shown.sum(axis=1) + 1) / 2, axis=0)
+    heights = (0.27 * places).add(range(len(workloads)), axis=0)
     with mpl.rc_context(STYLE):
         figure = Figure((6.4, 1.1 + 0.55 * len(workloads)), layout="constrained")
         panel = figure.add_subplot(xlabel="training speed, thousands of steps a second")
-        bars = [("python", 0, ""), ("rejax", 1, "//"), ("sb3", 1, "xx"), ("rejax-pmap", 2, "..")]
-        for colour, (name, place, hatch) in zip(COLOURS, bars, strict=False):
-            speeds = (
-                rows[rows.contender == name].groupby("workload").steps_per_second.median() / 1e3
-            )
-            if len(speeds):
-                y = np.array([workloads.index(work) for work in speeds.index]) + 0.27 * (place - 1)
+        for colour, (name, hatch) in zip(COLOURS, hatches.items(), strict=False):
+            if (ran := shown[name]).any():
                 label = "purejaxppo" if name == "python" else NAMES[name]
-                drawn = panel.barh(
-                    y, speeds, 0.26, color=colour, hatch=hatch, edgecolor="white", label=label
-                )
+                look: dict = {"color": colour, "hatch": hatch, "edgecolor": "white", "label": label}
+                drawn = panel.barh(heights[name][ran], speeds[name][ran], 0.26, **look)
                 panel.bar_label(drawn, fmt="%.0f", padding=2, fontsize=7)
         panel.set_yticks(range(len(workloads)), workloads)
         panel.invert_yaxis()
