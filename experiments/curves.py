@@ -15,7 +15,8 @@ def over_seeds(results: pp.Results) -> pd.DataFrame:
     """The mean, lowest and highest return over seeds, at each log point."""
     curves = results.curves.merge(results.summary[["run", "env", "algo"]])
     by_point = curves.groupby(["env", "algo", "step"], sort=False)["episode_return"]
-    return by_point.agg(mean="mean", low="min", high="max").round(2).reset_index()
+    # A point at which no episode ended would break the line.
+    return by_point.agg(mean="mean", low="min", high="max").dropna().round(2).reset_index()
 
 
 def draw(figure: Figure, table: pd.DataFrame, rows: int, columns: int) -> dict[str, Axes]:

@@ -7,6 +7,7 @@ import pytest
 import purejaxppo as pp
 from experiments.benchmark.workloads import SUITES
 from experiments.common import RESULTS, Experiment
+from experiments.presets.tune import GRIDS
 from tests.helpers import BATCH, ROOT, SMALL
 
 
@@ -75,7 +76,10 @@ def test_the_tuning_script_runs(tmp_path):
 def test_each_preset_is_the_best_of_its_recorded_grid():
     tuning = pd.read_csv(RESULTS / "presets" / "tuning.csv")
     best = tuning.loc[tuning.groupby(["env", "algo"]).iqm.idxmax()]
-    for row in best.to_dict("records"):
-        algo = pp.make_setup(row["env"], row["algo"]).algo
-        for name in row.keys() & algo.settings():
-            assert pd.isna(row[name]) or getattr(algo, name) == pytest.approx(row[name]), row
+    assert len(best) == 3 * len(GRIDS)
+    for _, row in best.iterrows():
+        tuned = GRIDS[row.env] | row.dropna().to_dict()
+        preset = pp.make_setup(row.env, row.algo).algo.settings()
+        tuned = {name: value for name, value in tuned.items() if name in preset}
+        expected = pp.make_setup(row.env, row.algo, preset="none", **tuned).algo
+        assert preset == expected.settings()

@@ -11,6 +11,13 @@ _ENDED_BY_THE_CLOCK = (
     "PointRobot-misc",
 )
 
+_GAME = {"activation": "relu", "rollout_steps": 64, "epochs": 2}
+_GAME_PPO = {**_GAME, "num_envs": 128}
+_GAME_TRPO = {**_GAME, "num_envs": 64, "max_kl": 0.02, "fisher_fraction": 0.125}
+_RAW_PIXELS = {"learning_rate": 3e-3, "normalize_obs": False}
+# With raw pixels, or a higher rate, Breakout's score tends to stall early.
+_BREAKOUT = {"learning_rate": 1e-3, "minibatches": 16, "gae_lambda": 0.9}
+
 # The best of each grid in experiments/presets/tune.py.
 _TUNED: dict[str, dict[str, dict[str, Any]]] = {
     "CartPole-v1": {
@@ -37,6 +44,26 @@ _TUNED: dict[str, dict[str, dict[str, Any]]] = {
         "ppo-clip": {"gamma": 0.999, "entropy_coef": 0.0},
         "ppo-penalty": {"gamma": 0.99, "entropy_coef": 0.0},
         "trpo": {"gamma": 0.999, "entropy_coef": 0.0},
+    },
+    "Asterix-MinAtar": {
+        "ppo-clip": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.4, "entropy_coef": 0.01},
+        "ppo-penalty": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.4, "entropy_coef": 0.01},
+        "trpo": {**_GAME_TRPO, **_RAW_PIXELS, "gae_lambda": 0.65, "entropy_coef": 0.02},
+    },
+    "Breakout-MinAtar": {
+        "ppo-clip": {**_GAME_PPO, **_BREAKOUT, "entropy_coef": 0.04},
+        "ppo-penalty": {**_GAME_PPO, **_BREAKOUT, "entropy_coef": 0.04},
+        "trpo": {**_GAME_TRPO, **_BREAKOUT, "entropy_coef": 0.06},
+    },
+    "Freeway-MinAtar": {
+        "ppo-clip": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.7, "entropy_coef": 0.02},
+        "ppo-penalty": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.9, "entropy_coef": 0.02},
+        "trpo": {**_GAME_TRPO, **_RAW_PIXELS, "gae_lambda": 0.9, "entropy_coef": 0.06},
+    },
+    "SpaceInvaders-MinAtar": {
+        "ppo-clip": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.85, "entropy_coef": 0.01},
+        "ppo-penalty": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.85, "entropy_coef": 0.01},
+        "trpo": {**_GAME_TRPO, **_RAW_PIXELS, "gae_lambda": 0.85, "entropy_coef": 0.02},
     },
 }
 
@@ -87,7 +114,7 @@ def preset_settings(preset: str, env: str, algo: str) -> dict[str, Any]:
     if preset == "none":
         return {}
     settings = dict((_PAPER if preset == "paper" else _TUNED.get(env, {})).get(algo, {}))
-    if env.endswith("-MinAtar"):  # as in the published scores; on a CPU a CNN is far slower
+    if env.endswith("-MinAtar"):  # as in gymnax's scores; on a CPU a CNN is far slower
         settings["network"] = "mlp"
     if env in _ENDED_BY_THE_CLOCK:
         settings["bootstrap_timeouts"] = False
