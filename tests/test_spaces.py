@@ -47,8 +47,10 @@ def test_the_cnn_is_scipy_s_correlation(for_cpu):
     ["ppo-clip", *(pytest.param(x, marks=pytest.mark.slow) for x in ("ppo-penalty", "trpo"))],
 )
 def test_images_get_a_cnn_which_learns(algo):
-    agent, score = learned(Picture(), algo)
-    assert agent.architecture.network == "cnn" and score > 4.5
+    # At the default rate: `learned` has ten times that, which wrecks a CNN on one seed in five.
+    runs = [pp.train(*start(Picture(), algo, seed), 60) for seed in range(10)]
+    assert runs[0][0].agent.architecture.network == "cnn"
+    assert np.mean([metrics["episode_return"][-5:] for _, metrics in runs]) > 4.5
 
 
 def test_the_default_network_suits_the_space():
