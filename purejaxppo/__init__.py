@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from purejaxppo.errors import InputError
 
 if TYPE_CHECKING:
-    from purejaxppo import advantages, distributions, objectives, trust_region
     from purejaxppo.algorithms import (
         TRPO,
         Algorithm,
@@ -15,15 +14,16 @@ if TYPE_CHECKING:
         PPOClip,
         PPOPenalty,
     )
-    from purejaxppo.distributions import Distribution
+    from purejaxppo.algorithms.minibatch import Batch
     from purejaxppo.envs import make_env
     from purejaxppo.host.api import resume, run
     from purejaxppo.host.check import check_env
     from purejaxppo.host.configure import make_setup
     from purejaxppo.host.policy import Policy, load_policy
     from purejaxppo.host.results import Results, load
-    from purejaxppo.loop import Setup, State, init, train
-    from purejaxppo.minibatch import Batch
+    from purejaxppo.maths import advantages, distributions, objectives, trust_region
+    from purejaxppo.maths.distributions import Distribution
+    from purejaxppo.training.loop import Setup, State, init, train
 
 __all__ = [
     "TRPO",
@@ -57,15 +57,15 @@ __all__ = [
 # Names load on first use, so that the command line can answer without importing JAX.
 _HOMES = {
     "algorithms": ("TRPO", "Algorithm", "FirstOrder", "PolicyGradient", "PPOClip", "PPOPenalty"),
-    "distributions": ("Distribution",),
-    "minibatch": ("Batch",),
+    "maths.distributions": ("Distribution",),
+    "algorithms.minibatch": ("Batch",),
     "envs": ("make_env",),
     "host.api": ("resume", "run"),
     "host.check": ("check_env",),
     "host.configure": ("make_setup",),
     "host.policy": ("Policy", "load_policy"),
     "host.results": ("Results", "load"),
-    "loop": ("Setup", "State", "init", "train"),
+    "training.loop": ("Setup", "State", "init", "train"),
 }
 
 
@@ -76,7 +76,7 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     if name in __all__:
-        return importlib.import_module(f"{__name__}.{name}")
+        return importlib.import_module(f"{__name__}.maths.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

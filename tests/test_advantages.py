@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from purejaxppo.advantages import gae, k_step, monte_carlo, td_residual
+from purejaxppo.maths.advantages import gae, k_step, monte_carlo, td_residual
 
 T, GAMMA = 12, 0.9
 

@@ -10,9 +10,9 @@ from jax.flatten_util import ravel_pytree
 
 import purejaxppo as pp
 from purejaxppo.algorithms.base import FirstOrder, Problem
+from purejaxppo.algorithms.minibatch import Batch, descend
+from purejaxppo.algorithms.optimizers import Learner, start_optimizer, take_step
 from purejaxppo.algorithms.ppo import KL_COEF_RANGE
-from purejaxppo.minibatch import Batch, descend
-from purejaxppo.optimizers import Learner, start_optimizer, take_step
 from tests.envs import Target
 from tests.helpers import BATCH, assert_identical, start
 

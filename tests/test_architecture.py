@@ -4,9 +4,9 @@ import re
 import pytest
 
 import purejaxppo as pp
-from purejaxppo.fields import settings_of
 from purejaxppo.host import flags
-from purejaxppo.settings import JobSettings, RecordSettings, RunSettings, SeedSettings
+from purejaxppo.settings.declarations import JobSettings, RecordSettings, RunSettings, SeedSettings
+from purejaxppo.settings.fields import settings_of
 from tests.helpers import ROOT, python
 
 PACKAGE = ROOT / "purejaxppo"

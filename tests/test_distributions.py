@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from purejaxppo.distributions import Categorical, Gaussian
-from purejaxppo.randomness import open_unit_interval
+from purejaxppo.maths.distributions import Categorical, Gaussian
+from purejaxppo.maths.randomness import open_unit_interval
 
 
 def uniform(*shape):

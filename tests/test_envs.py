@@ -9,8 +9,8 @@ from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from gymnax.wrappers.purerl import GymnaxWrapper, StickyActionWrapper
 
 import purejaxppo as pp
+from purejaxppo.agent.spaces import BoxActions
 from purejaxppo.envs import make_task
-from purejaxppo.spaces import BoxActions
 from tests.envs import Constant, Sign
 from tests.helpers import python, run, start
 

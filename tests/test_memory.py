@@ -7,9 +7,9 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import purejaxppo as pp
-from purejaxppo.networks.base import Recurrent
-from purejaxppo.networks.gru import GRU
-from purejaxppo.networks.mlp import MLP
+from purejaxppo.agent.networks.base import Recurrent
+from purejaxppo.agent.networks.gru import GRU
+from purejaxppo.agent.networks.mlp import MLP
 from tests.envs import Recall
 from tests.helpers import BATCH, run, start
 from tests.own import LSTM

@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from purejaxppo.networks import MLP
-from purejaxppo.networks.cpu_matmul import cpu_matmul
+from purejaxppo.agent.networks import MLP
+from purejaxppo.agent.networks.cpu_matmul import cpu_matmul
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from purejaxppo.episodes import Episodes, final_return
-from purejaxppo.normalize import Moments, running_sums, standardize_advantages
+from purejaxppo.maths.normalize import Moments, running_sums, standardize_advantages
+from purejaxppo.training.episodes import Episodes, final_return
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-8, 0), (1e8, 0), (1, 1e4)])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from purejaxppo import objectives
-from purejaxppo.distributions import Categorical
+from purejaxppo.maths import objectives
+from purejaxppo.maths.distributions import Categorical
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from purejaxppo.loop import draw
-from purejaxppo.randomness import ROUNDS, permutations
+from purejaxppo.maths.randomness import ROUNDS, permutations
+from purejaxppo.training.loop import draw
 from tests.envs import Sign
 from tests.helpers import start
 
 
 def shuffles(count, size):
-    secrets = np.random.default_rng(0).integers(2**32, size=(count, ROUNDS), dtype=np.uint32)
-    return np.asarray(jax.jit(permutations, static_argnums=1)(secrets, size))
+    round_keys = np.random.default_rng(0).integers(2**32, size=(count, ROUNDS), dtype=np.uint32)
+    return np.asarray(jax.jit(permutations, static_argnums=1)(round_keys, size))
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 60, 512, 1000, 2 * 9973])

@@ -11,11 +11,11 @@ import scipy.special
 from gymnax.environments import spaces
 
 import purejaxppo as pp
-from purejaxppo.networks.cnn import CNN
-from purejaxppo.networks.mlp import MLP
-from purejaxppo.normalize import Moments
-from purejaxppo.spaces import MultiDiscreteActions, Observations, Part
-from purejaxppo.trust_region import fisher_product
+from purejaxppo.agent.networks.cnn import CNN
+from purejaxppo.agent.networks.mlp import MLP
+from purejaxppo.agent.spaces import MultiDiscreteActions, Observations, Part
+from purejaxppo.maths.normalize import Moments
+from purejaxppo.maths.trust_region import fisher_product
 from tests.envs import Choices, Picture, Sign
 from tests.helpers import start
 

@@ -5,9 +5,9 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from scipy import optimize
 
-from purejaxppo.distributions import Categorical, Gaussian
-from purejaxppo.networks import MLP
-from purejaxppo.trust_region import conjugate_gradient, fisher_product, kkt_step, line_search
+from purejaxppo.agent.networks import MLP
+from purejaxppo.maths.distributions import Categorical, Gaussian
+from purejaxppo.maths.trust_region import conjugate_gradient, fisher_product, kkt_step, line_search
 
 
 def positive_definite(size):

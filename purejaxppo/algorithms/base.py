@@ -7,15 +7,15 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from purejaxppo.agent import Agent
-from purejaxppo.distributions import Distribution
+from purejaxppo.agent.agent import Agent
+from purejaxppo.agent.networks import Params
+from purejaxppo.algorithms.minibatch import Batch, Loss, descend
+from purejaxppo.algorithms.optimizers import Learner, start_optimizer, take_step
 from purejaxppo.errors import InputError
-from purejaxppo.fields import declare_plain_fields, settings_of
-from purejaxppo.minibatch import Batch, Loss, descend
-from purejaxppo.networks import Params
-from purejaxppo.objectives import value_loss
-from purejaxppo.optimizers import Learner, start_optimizer, take_step
-from purejaxppo.settings import LoopSettings
+from purejaxppo.maths.distributions import Distribution
+from purejaxppo.maths.objectives import value_loss
+from purejaxppo.settings.declarations import LoopSettings
+from purejaxppo.settings.fields import declare_plain_fields, settings_of
 
 Metrics = dict[str, Array]
 AlgorithmState = dict[str, Any]

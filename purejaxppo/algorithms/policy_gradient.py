@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxppo.agent import Agent
+from purejaxppo.agent.agent import Agent
 from purejaxppo.algorithms.base import AlgorithmState, FirstOrder, Metrics, Problem
-from purejaxppo.distributions import Distribution
-from purejaxppo.minibatch import Batch
-from purejaxppo.objectives import policy_gradient
-from purejaxppo.settings import PolicyGradientSettings
+from purejaxppo.algorithms.minibatch import Batch
+from purejaxppo.maths.distributions import Distribution
+from purejaxppo.maths.objectives import policy_gradient
+from purejaxppo.settings.declarations import PolicyGradientSettings
 
 STEP_SIZE_RANGE = (1e-8, 1.0)
 

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxppo.agent import Agent
+from purejaxppo.agent.agent import Agent
 from purejaxppo.algorithms.base import (
     DIAGNOSTIC_SAMPLE,
     AlgorithmState,
@@ -11,10 +11,10 @@ from purejaxppo.algorithms.base import (
     Metrics,
     Problem,
 )
-from purejaxppo.distributions import Distribution
-from purejaxppo.minibatch import Batch
-from purejaxppo.objectives import clipped_surrogate, penalized_surrogate, surrogate
-from purejaxppo.settings import PPOClipSettings, PPOPenaltySettings, PPOSettings
+from purejaxppo.algorithms.minibatch import Batch
+from purejaxppo.maths.distributions import Distribution
+from purejaxppo.maths.objectives import clipped_surrogate, penalized_surrogate, surrogate
+from purejaxppo.settings.declarations import PPOClipSettings, PPOPenaltySettings, PPOSettings
 
 # Unbounded, a long run of one signal would take the coefficient to 0 or infinity for good.
 KL_COEF_RANGE = (1e-4, 1e4)

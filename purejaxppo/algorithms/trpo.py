@@ -6,13 +6,13 @@ import jax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from purejaxppo.agent import Agent
+from purejaxppo.agent.agent import Agent
 from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics, Problem
-from purejaxppo.distributions import Distribution
-from purejaxppo.minibatch import Batch
-from purejaxppo.objectives import surrogate
-from purejaxppo.settings import TRPOSettings
-from purejaxppo.trust_region import conjugate_gradient, fisher_product, kkt_step, line_search
+from purejaxppo.algorithms.minibatch import Batch
+from purejaxppo.maths.distributions import Distribution
+from purejaxppo.maths.objectives import surrogate
+from purejaxppo.maths.trust_region import conjugate_gradient, fisher_product, kkt_step, line_search
+from purejaxppo.settings.declarations import TRPOSettings
 
 
 class TRPO(TRPOSettings, Algorithm):

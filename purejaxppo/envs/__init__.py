@@ -38,7 +38,7 @@ def make_env(env_id: str, **options: Any) -> Any:
     ids, (suite, _, name) = environment_ids(), env_id.partition("/")
     try:
         if suite in SUITES:
-            adapter = importlib.import_module(f"{__name__}.{suite}_env")
+            adapter = importlib.import_module(f"{__name__}.suites.{suite}_env")
             if name not in adapter.ids():
                 raise unknown("environment", env_id, [f"{suite}/{x}" for x in adapter.ids()])
             return adapter.make(name, **options)

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 
-from purejaxppo.errors import InputError
-from purejaxppo.spaces import (
+from purejaxppo.agent.spaces import (
     ACTION_MASK,
     Actions,
     BoxActions,
@@ -17,6 +16,7 @@ from purejaxppo.spaces import (
     Observations,
     named_leaves,
 )
+from purejaxppo.errors import InputError
 
 
 def read_actions(name: str, space: Any) -> Actions:

@@ -12,13 +12,13 @@ import numpy as np
 from gymnax.environments.environment import Environment
 from jax import Array
 
-from purejaxppo.branching import replace_where
+from purejaxppo.agent.spaces import Actions, Observations, Part, named_leaves
 from purejaxppo.envs.gymnax_spaces import check_mask, named_spaces, read_actions
 from purejaxppo.envs.task import Step
 from purejaxppo.envs.traits import traits
 from purejaxppo.errors import InputError, in_users_terms
-from purejaxppo.randomness import is_key
-from purejaxppo.spaces import Actions, Observations, Part, named_leaves
+from purejaxppo.maths.branching import replace_where
+from purejaxppo.maths.randomness import is_key
 
 _NUMERIC = (Array, np.ndarray, np.number, np.bool, int, float)
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 
-from purejaxppo.spaces import Actions, Observations
+from purejaxppo.agent.spaces import Actions, Observations
 
 
 class Step(NamedTuple):

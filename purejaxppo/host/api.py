@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from purejaxppo.errors import InputError, first_line, unknown
-from purejaxppo.fields import read_switch, settings_of
 from purejaxppo.host import hosts
 from purejaxppo.host.configure import read_settings
 from purejaxppo.host.folder import Folder
@@ -19,7 +18,8 @@ from purejaxppo.host.manifest import describe_launch, make_manifest
 from purejaxppo.host.policy import Policy
 from purejaxppo.host.reopen import reopen
 from purejaxppo.host.sweep import expand
-from purejaxppo.settings import JobSettings, RecordSettings
+from purejaxppo.settings.declarations import JobSettings, RecordSettings
+from purejaxppo.settings.fields import read_switch, settings_of
 
 if TYPE_CHECKING:
     from purejaxppo.host.results import Results

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purejaxppo.distributions import ILLEGAL_LOGIT
+from purejaxppo.agent.spaces import SMALLEST_IMAGE, named_leaves
 from purejaxppo.errors import InputError
 from purejaxppo.host.configure import make_setup
-from purejaxppo.loop import Setup
-from purejaxppo.spaces import SMALLEST_IMAGE, named_leaves
+from purejaxppo.maths.distributions import ILLEGAL_LOGIT
+from purejaxppo.training.loop import Setup
 
 ENVIRONMENTS, STEPS = 16, 2000
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from purejaxppo.episodes import is_per_episode
 from purejaxppo.host.groups import Group, take
 from purejaxppo.host.program import STOPS_PER_CHUNK, Carry, Program
-from purejaxppo.settings import RecordSettings
+from purejaxppo.settings.declarations import RecordSettings
+from purejaxppo.training.episodes import is_per_episode
 
 Rows = dict[str, np.ndarray]
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from purejaxppo.errors import InputError
-from purejaxppo.fields import as_list, read_switch
 from purejaxppo.host import flags
 from purejaxppo.host.config_file import read_config, with_flags
 from purejaxppo.host.imports import IMPORTABLE, is_import, with_objects
+from purejaxppo.settings.fields import as_list, read_switch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,8 +118,8 @@ def list_choices() -> None:
     import pandas as pd
 
     from purejaxppo.envs import SUITES, environment_ids
-    from purejaxppo.host.presets import preset_settings
-    from purejaxppo.settings import ALGORITHM_SETTINGS
+    from purejaxppo.settings.declarations import ALGORITHM_SETTINGS
+    from purejaxppo.settings.presets import preset_settings
 
     print("Environments, with what their presets set:")
     for env in environment_ids():

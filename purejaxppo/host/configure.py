@@ -10,20 +10,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from purejaxppo.agent import Agent
+from purejaxppo.agent.agent import Agent
+from purejaxppo.agent.networks import SHAPING_SETTINGS, Architecture
 from purejaxppo.algorithms import ALGORITHMS, Algorithm
+from purejaxppo.algorithms.optimizers import RATE_SETTINGS, has_own_rate, trial_steps
 from purejaxppo.envs import Task, make_task
 from purejaxppo.errors import InputError, unknown
-from purejaxppo.fields import Setting, settings_of
 from purejaxppo.host import env_params
 from purejaxppo.host.policy import load_policy
-from purejaxppo.host.presets import preset_settings
 from purejaxppo.host.storable import is_storable
 from purejaxppo.host.warm_start import settings_of_policy, starting_from
-from purejaxppo.loop import Setup
-from purejaxppo.networks import SHAPING_SETTINGS, Architecture
-from purejaxppo.optimizers import RATE_SETTINGS, has_own_rate, trial_steps
-from purejaxppo.settings import MAX_BATCH, MAX_UPDATES, RunSettings
+from purejaxppo.settings.declarations import MAX_BATCH, MAX_UPDATES, RunSettings
+from purejaxppo.settings.fields import Setting, settings_of
+from purejaxppo.settings.presets import preset_settings
+from purejaxppo.training.loop import Setup
 
 
 @dataclasses.dataclass(frozen=True)

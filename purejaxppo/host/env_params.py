@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from purejaxppo.errors import InputError, unknown
-from purejaxppo.fields import read_switch
 from purejaxppo.host.storable import is_storable
+from purejaxppo.settings.fields import read_switch
 
 
 def flatten(params: Any, prefix: str = "") -> dict[str, Any]:

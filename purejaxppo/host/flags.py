@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from purejaxppo.errors import InputError, unknown
-from purejaxppo.fields import Setting, read_number, settings_of
 from purejaxppo.host.imports import IMPORTABLE, is_import
-from purejaxppo.settings import (
+from purejaxppo.settings.declarations import (
     ALGORITHM_SETTINGS,
     LIST_SETTINGS,
     JobSettings,
@@ -17,6 +16,7 @@ from purejaxppo.settings import (
     RunSettings,
     SeedSettings,
 )
+from purejaxppo.settings.fields import Setting, read_number, settings_of
 
 COMMANDS = {
     "train": "Train a sweep. A setting given several values is an axis.",

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from purejaxppo.host.sweep import Cell
-from purejaxppo.loop import Setup, State, init, train
+from purejaxppo.training.loop import Setup, State, init, train
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 
-from purejaxppo.cores import usable_cores
 from purejaxppo.errors import first_line
 from purejaxppo.host import hosts
 from purejaxppo.host.compile_cache import persistent_cache
@@ -21,7 +20,8 @@ from purejaxppo.host.progress import ProgressBar
 from purejaxppo.host.saver import Saver
 from purejaxppo.host.scheduler import Scheduler
 from purejaxppo.host.signals import as_exception, deferred_signals
-from purejaxppo.settings import JobSettings, RecordSettings
+from purejaxppo.settings.declarations import JobSettings, RecordSettings
+from purejaxppo.system.limits import usable_cores
 
 _TICK_SECONDS = 0.25
 

@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from purejaxppo.agent.spaces import named_leaves
 from purejaxppo.host.chunk import Chunk, Rows
 from purejaxppo.host.groups import Group, take
 from purejaxppo.host.policy import fill
 from purejaxppo.host.program import blank_carry
 from purejaxppo.host.snapshot import Arrays, Snapshot
-from purejaxppo.spaces import named_leaves
 
 Kept = dict[tuple[int, int], Arrays]  # by run and step
 

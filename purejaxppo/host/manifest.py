@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from purejaxppo.agent import Agent
+from purejaxppo.agent.agent import Agent
 from purejaxppo.host import env_params
 from purejaxppo.host.configure import Config
 from purejaxppo.host.folder import FOLDER_FORMAT
@@ -17,7 +17,7 @@ from purejaxppo.host.own_objects import Register
 from purejaxppo.host.policy import describe
 from purejaxppo.host.storable import as_json
 from purejaxppo.host.sweep import Cell
-from purejaxppo.settings import RecordSettings
+from purejaxppo.settings.declarations import RecordSettings
 
 Manifest = dict[str, Any]
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from purejaxppo.algorithms import ALGORITHMS, Algorithm
+from purejaxppo.algorithms.optimizers import RATE_SETTINGS, has_own_rate, trial_steps
 from purejaxppo.envs import Task, make_task
 from purejaxppo.errors import InputError
-from purejaxppo.fields import as_list
 from purejaxppo.host import env_params
 from purejaxppo.host.configure import Config, algorithm_class, chosen_settings
 from purejaxppo.host.storable import as_json, describe_module, is_storable, match, same, short
-from purejaxppo.optimizers import RATE_SETTINGS, has_own_rate, trial_steps
+from purejaxppo.settings.fields import as_list
 
 Entry = dict[str, Any]  # one cell of a manifest
 

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 import psutil
 
-from purejaxppo.agent import ROLES
-from purejaxppo.cores import usable_cores
-from purejaxppo.loop import Setup
+from purejaxppo.agent.agent import ROLES
+from purejaxppo.system.limits import usable_cores
+from purejaxppo.training.loop import Setup
 
 # On a CPU, runs side by side share the overhead of each small operation, but they must also share
 # a core's cache. These two limits were the best of those measured (docs/performance.md).

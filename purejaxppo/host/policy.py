@@ -11,13 +11,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from purejaxppo.agent import Agent, new_agent
-from purejaxppo.errors import InputError, first_line
-from purejaxppo.fields import as_list
-from purejaxppo.host.files import replacing
-from purejaxppo.host.storable import describe_module, match
-from purejaxppo.networks import Architecture
-from purejaxppo.spaces import (
+from purejaxppo.agent.agent import Agent, new_agent
+from purejaxppo.agent.networks import Architecture
+from purejaxppo.agent.spaces import (
     Actions,
     BoxActions,
     DiscreteActions,
@@ -26,6 +22,10 @@ from purejaxppo.spaces import (
     Part,
     named_leaves,
 )
+from purejaxppo.errors import InputError, first_line
+from purejaxppo.host.files import replacing
+from purejaxppo.host.storable import describe_module, match
+from purejaxppo.settings.fields import as_list
 
 POLICY_FORMAT = 2
 

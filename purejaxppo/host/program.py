@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purejaxppo.episodes import is_per_episode
 from purejaxppo.errors import InputError
-from purejaxppo.evaluation import episode_returns
 from purejaxppo.host.groups import Group
 from purejaxppo.host.placement import Machine, even_width, spread
 from purejaxppo.host.solo import Solo, solo_device
-from purejaxppo.loop import Setup, State, init, train
-from purejaxppo.randomness import is_key
+from purejaxppo.maths.randomness import is_key
+from purejaxppo.training.episodes import is_per_episode
+from purejaxppo.training.evaluation import episode_returns
+from purejaxppo.training.loop import Setup, State, init, train
 
 STOPS_PER_CHUNK = 64
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from purejaxppo.errors import InputError, first_line
-from purejaxppo.fields import settings_of
 from purejaxppo.host import checkpoint
 from purejaxppo.host.configure import configure
 from purejaxppo.host.folder import Folder
@@ -14,7 +13,8 @@ from purejaxppo.host.manifest import Manifest
 from purejaxppo.host.own_objects import Supplied
 from purejaxppo.host.policy import cached_loader
 from purejaxppo.host.sweep import Cell
-from purejaxppo.settings import RunSettings
+from purejaxppo.settings.declarations import RunSettings
+from purejaxppo.settings.fields import settings_of
 
 
 def reopen(folder: Folder, steps: Any, own: dict[str, Any]) -> tuple[Manifest, Ledger]:

@@ -13,7 +13,7 @@ from purejaxppo.host.groups import take
 from purejaxppo.host.ledger import Ledger
 from purejaxppo.host.placement import Machine
 from purejaxppo.host.program import Carry, Program
-from purejaxppo.settings import RecordSettings
+from purejaxppo.settings.declarations import RecordSettings
 
 # Short enough to stop promptly, long enough that handing the state over costs about 1%.
 CPU_CHUNK_SECONDS = 0.4

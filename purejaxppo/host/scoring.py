@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from purejaxppo.agent import Agent
+from purejaxppo.agent.agent import Agent
 from purejaxppo.envs import Task
 from purejaxppo.errors import unknown
-from purejaxppo.evaluation import episode_returns
-from purejaxppo.fields import settings_of
 from purejaxppo.host.configure import configure
 from purejaxppo.host.groups import stack
 from purejaxppo.host.own_objects import Supplied
 from purejaxppo.host.warm_start import check_fits
-from purejaxppo.settings import RecordSettings, SeedSettings
+from purejaxppo.settings.declarations import RecordSettings, SeedSettings
+from purejaxppo.settings.fields import settings_of
+from purejaxppo.training.evaluation import episode_returns
 
 if TYPE_CHECKING:
     from purejaxppo.host.results import Results

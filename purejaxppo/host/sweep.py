@@ -9,15 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from purejaxppo.agent import Agent
+from purejaxppo.agent.agent import Agent
 from purejaxppo.envs import Task, make_task
 from purejaxppo.errors import InputError, unknown
-from purejaxppo.fields import is_list, read_number, settings_of
 from purejaxppo.host import env_params
 from purejaxppo.host.configure import Config, algorithm_class, check_known, configure, read_settings
 from purejaxppo.host.policy import cached_loader
 from purejaxppo.host.storable import describe_module
-from purejaxppo.settings import LIST_SETTINGS, MAX_RUNS, MAX_SEED, RunSettings, SeedSettings
+from purejaxppo.settings.declarations import (
+    LIST_SETTINGS,
+    MAX_RUNS,
+    MAX_SEED,
+    RunSettings,
+    SeedSettings,
+)
+from purejaxppo.settings.fields import is_list, read_number, settings_of
 
 PER_RUN = ["env", "algo", "env_params", *settings_of(RunSettings), *settings_of(SeedSettings)]
 _ENV_PARAM = "env_params."

@@ -35,7 +35,7 @@ def budgets(manifest: dict[str, Any]) -> np.ndarray:
 
 
 def summary_table(manifest: dict[str, Any], snapshot: Snapshot | None) -> pd.DataFrame:
-    from purejaxppo.episodes import Episodes, final_return  # loading tables needs no JAX
+    from purejaxppo.training.episodes import Episodes, final_return  # loading tables needs no JAX
 
     runs, cell_of = runs_table(manifest), cell_of_runs(manifest)
     updates, diverged_at = np.zeros((2, len(runs)), np.int64)

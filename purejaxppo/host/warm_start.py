@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from purejaxppo.agent import Agent
+from purejaxppo.agent.agent import Agent
+from purejaxppo.agent.networks import SHAPING_SETTINGS
 from purejaxppo.errors import InputError
-from purejaxppo.loop import Setup
-from purejaxppo.networks import SHAPING_SETTINGS
+from purejaxppo.training.loop import Setup
 
 
 def settings_of_policy(agent: Agent) -> dict[str, Any]:

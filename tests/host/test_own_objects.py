@@ -12,8 +12,8 @@ from flax import linen as nn
 from flax import nnx
 
 import purejaxppo as pp
+from purejaxppo.algorithms.optimizers import Learner, start_optimizer, take_step, trial_steps
 from purejaxppo.host.cli import main
-from purejaxppo.optimizers import Learner, start_optimizer, take_step, trial_steps
 from tests.envs import Constant, Picture, Sign
 from tests.helpers import BATCH, assert_same_results, run, start
 from tests.own import LSTM, Body, Weighted

@@ -20,8 +20,8 @@ from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 
-from purejaxppo.cores import usable_cores
 from purejaxppo.envs.mujoco.model import Simulation, load_model
+from purejaxppo.system.limits import usable_cores
 
 _LEAST_PER_THREAD = 8  # environments; for fewer, waking a thread takes longer than their physics
 

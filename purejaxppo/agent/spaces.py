@@ -11,9 +11,9 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from purejaxppo.distributions import ILLEGAL_LOGIT, Categorical, Gaussian, MultiCategorical
 from purejaxppo.errors import InputError
-from purejaxppo.normalize import Moments
+from purejaxppo.maths.distributions import ILLEGAL_LOGIT, Categorical, Gaussian, MultiCategorical
+from purejaxppo.maths.normalize import Moments
 
 ACTION_MASK = "action_mask"
 SMALLEST_IMAGE = 5

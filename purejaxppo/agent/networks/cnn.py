@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purejaxppo.networks.base import Memory, Network, Params
-from purejaxppo.networks.mlp import MLP, RELU_GAIN, new_layers
-from purejaxppo.spaces import Observations, Part
+from purejaxppo.agent.networks.base import Memory, Network, Params
+from purejaxppo.agent.networks.mlp import MLP, RELU_GAIN, new_layers
+from purejaxppo.agent.spaces import Observations, Part
 
 _SMALL_SIDE = 12  # an image is halved until its shorter side is no longer than this
 _FEWEST_CHANNELS, _MOST_CHANNELS = 16, 64

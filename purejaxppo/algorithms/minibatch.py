@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from purejaxppo.agent import Inputs
-from purejaxppo.distributions import Distribution
-from purejaxppo.networks import Params
-from purejaxppo.objectives import importance_ratio
-from purejaxppo.optimizers import Learner
+from purejaxppo.agent.agent import Inputs
+from purejaxppo.agent.networks import Params
+from purejaxppo.algorithms.optimizers import Learner
+from purejaxppo.maths.distributions import Distribution
+from purejaxppo.maths.objectives import importance_ratio
 
 
 class Batch(NamedTuple):

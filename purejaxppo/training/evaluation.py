@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxppo.agent import Agent
+from purejaxppo.agent.agent import Agent
 from purejaxppo.envs import Task
-from purejaxppo.rollout import Envs
+from purejaxppo.training.rollout import Envs
 
 MAX_EPISODE_STEPS = 1_000_000
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxppo.networks.base import Memory, Network, Params, Recurrent
-from purejaxppo.networks.mlp import MLP, new_layers, tanh
+from purejaxppo.agent.networks.base import Memory, Network, Params, Recurrent
+from purejaxppo.agent.networks.mlp import MLP, new_layers, tanh
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxppo.agent import Agent, Inputs, Memories
-from purejaxppo.branching import replace_where
-from purejaxppo.distributions import Distribution
+from purejaxppo.agent.agent import Agent, Inputs, Memories
 from purejaxppo.envs import Task
-from purejaxppo.normalize import Moments
-from purejaxppo.settings import LoopSettings
+from purejaxppo.maths.branching import replace_where
+from purejaxppo.maths.distributions import Distribution
+from purejaxppo.maths.normalize import Moments
+from purejaxppo.settings.declarations import LoopSettings
 
 
 class Envs(NamedTuple):

@@ -10,18 +10,18 @@ from flax import struct
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from purejaxppo.advantages import gae
-from purejaxppo.agent import Agent, Inputs, new_agent
+from purejaxppo.agent.agent import Agent, Inputs, new_agent
+from purejaxppo.agent.networks import Architecture
+from purejaxppo.agent.spaces import Actions, Observations
 from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics, Problem
+from purejaxppo.algorithms.minibatch import Batch
+from purejaxppo.algorithms.optimizers import has_own_rate
 from purejaxppo.envs import Task
-from purejaxppo.episodes import Episodes, info_metrics
-from purejaxppo.minibatch import Batch
-from purejaxppo.networks import Architecture
-from purejaxppo.normalize import standardize_advantages
-from purejaxppo.optimizers import has_own_rate
-from purejaxppo.randomness import ROUNDS, draw_together, open_unit_interval, permutations
-from purejaxppo.rollout import Envs, Trajectory, rollout
-from purejaxppo.spaces import Actions, Observations
+from purejaxppo.maths.advantages import gae
+from purejaxppo.maths.normalize import standardize_advantages
+from purejaxppo.maths.randomness import ROUNDS, draw_together, open_unit_interval, permutations
+from purejaxppo.training.episodes import Episodes, info_metrics
+from purejaxppo.training.rollout import Envs, Trajectory, rollout
 
 # Named, so that a run does not depend on JAX's configured default.
 _GENERATOR = "threefry2x32"
@@ -95,12 +95,14 @@ def draw(algo: Algorithm, state: State) -> tuple[Array, Array, Array]:
     """
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key, impl=_GENERATOR), state.updates)
     actions, steps = state.agent.actions, (algo.rollout_steps, algo.num_envs)
-    noise, key_data, secrets = draw_together(
+    noise, key_data, round_keys = draw_together(
         lambda shape: jax.random.bits(key, shape, jnp.uint32),
         [(*steps, actions.size), (*steps, 2, 2), (algo.epochs, ROUNDS)],
     )
     length = _sequence_length(algo, state.agent)
-    rows = length * permutations(secrets, algo.batch_size // length)[..., None] + jnp.arange(length)
+    rows = length * permutations(round_keys, algo.batch_size // length)[..., None] + jnp.arange(
+        length
+    )
     return (
         actions.noise(open_unit_interval(noise)),
         jax.random.wrap_key_data(key_data, impl=_GENERATOR),
@@ -111,7 +113,9 @@ def draw(algo: Algorithm, state: State) -> tuple[Array, Array, Array]:
 def _sequence_length(algo: Algorithm, agent: Agent) -> int:
     """With a memory, an environment's whole rollout, or the longest pieces that fit evenly."""
     return (
-        math.gcd(algo.rollout_steps, algo.batch_size // algo.minibatches) if agent.remembers else 1
+        math.gcd(algo.rollout_steps, algo.batch_size // algo.minibatches)
+        if agent.is_recurrent
+        else 1
     )
 
 

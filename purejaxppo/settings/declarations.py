@@ -6,7 +6,7 @@ This module does not import JAX, so that the command line answers at once.
 from dataclasses import dataclass
 from typing import Any
 
-from purejaxppo.fields import inherited, setting
+from purejaxppo.settings.fields import inherited, setting
 
 MAX_BATCH = 2**24
 MAX_RUNS = 100_000

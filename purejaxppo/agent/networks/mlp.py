@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxppo.networks.base import Memory, Network, Params
-from purejaxppo.networks.cpu_matmul import cpu_matmul
-from purejaxppo.randomness import draw_together
+from purejaxppo.agent.networks.base import Memory, Network, Params
+from purejaxppo.agent.networks.cpu_matmul import cpu_matmul
+from purejaxppo.maths.randomness import draw_together
 
 RELU_GAIN = 2**0.5
 

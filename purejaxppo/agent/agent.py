@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from purejaxppo.distributions import Distribution
+from purejaxppo.agent.networks import Architecture, Memory, Network, Params
+from purejaxppo.agent.spaces import Actions, Observations, named_leaves
 from purejaxppo.errors import InputError
-from purejaxppo.networks import Architecture, Memory, Network, Params
-from purejaxppo.normalize import Moments, reward_scale
-from purejaxppo.randomness import open_unit_interval
-from purejaxppo.spaces import Actions, Observations, named_leaves
+from purejaxppo.maths.distributions import Distribution
+from purejaxppo.maths.normalize import Moments, reward_scale
+from purejaxppo.maths.randomness import open_unit_interval
 
 ROLES = ("actor", "critic")
 Memories = dict[str, Memory]  # by role
@@ -42,7 +42,7 @@ class Agent(struct.PyTreeNode):
 
     def act(self, obs: Any, key: Array | None = None) -> Array:
         """The greedy action for one raw observation or a batch. With `key`, a sampled one."""
-        if self.remembers:
+        if self.is_recurrent:
             raise InputError(
                 "This policy has a memory, so use `action, memory = policy.step(obs, memory)`, "
                 "with memory=None at the start of an episode."
@@ -69,7 +69,7 @@ class Agent(struct.PyTreeNode):
         )
 
     @property
-    def remembers(self) -> bool:
+    def is_recurrent(self) -> bool:
         return bool(jax.tree.leaves(self.network("actor").initial_memory()))
 
     @property

@@ -24,8 +24,8 @@ def open_unit_interval(bits: Array) -> Array:
     return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**23
 
 
-def permutations(secrets: Array, size: int) -> Array:
-    """One permutation of range(size) for each row of `secrets`, which is [n, ROUNDS] random uint32.
+def permutations(round_keys: Array, size: int) -> Array:
+    """One permutation of range(size) for each row of `round_keys`: [n, ROUNDS] random uint32.
 
     It is a Feistel network, which needs no sort. A number is written as two digits; each round
     shifts one by a keyed hash of the other, which can be undone, so no two numbers ever meet.
@@ -35,7 +35,7 @@ def permutations(secrets: Array, size: int) -> Array:
     digits = list(jnp.divmod(jnp.arange(size, dtype=jnp.uint32)[None], base))
     for round_ in range(ROUNDS):
         moved = round_ % 2
-        shift = _hash(digits[1 - moved] ^ secrets[:, round_, None]) >> 1  # room for the sum
+        shift = _hash(digits[1 - moved] ^ round_keys[:, round_, None]) >> 1  # room for the sum
         digits[moved] = (digits[moved] + shift) % bases[moved]
     return (digits[0] * base + digits[1]).astype(jnp.int32)
 

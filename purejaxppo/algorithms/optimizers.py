@@ -10,8 +10,8 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from purejaxppo.agent.networks import Params
 from purejaxppo.errors import InputError, first_line
-from purejaxppo.networks import Params
 
 # "adam"; a function from the learning rate to a transformation; or a transformation.
 Optimizer = Any

@@ -3,15 +3,23 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from purejaxppo.agent.networks.base import Memory, Network, Params, Recurrent
+from purejaxppo.agent.networks.cnn import CNN
+from purejaxppo.agent.networks.gru import GRU
+from purejaxppo.agent.networks.mlp import MLP
+from purejaxppo.agent.networks.own_module import OwnModule
+from purejaxppo.agent.spaces import SMALLEST_IMAGE, Observations
 from purejaxppo.errors import InputError
-from purejaxppo.networks.base import Memory, Network, Params, Recurrent
-from purejaxppo.networks.cnn import CNN
-from purejaxppo.networks.gru import GRU
-from purejaxppo.networks.mlp import MLP
-from purejaxppo.networks.own_module import OwnModule
-from purejaxppo.spaces import SMALLEST_IMAGE, Observations
 
-__all__ = ["MLP", "SHAPING_SETTINGS", "Architecture", "Memory", "Network", "Params", "Recurrent"]
+__all__ = [
+    "MLP",
+    "SHAPING_SETTINGS",
+    "Architecture",
+    "Memory",
+    "Network",
+    "Params",
+    "Recurrent",
+]
 
 SHAPING_SETTINGS = ("network", "hidden_sizes", "critic_hidden_sizes", "activation")
 

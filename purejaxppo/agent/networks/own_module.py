@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purejaxppo.agent.networks.base import Memory, Params, Recurrent
+from purejaxppo.agent.networks.mlp import MLP
+from purejaxppo.agent.spaces import Observations, named_leaves
 from purejaxppo.errors import InputError, in_users_terms
-from purejaxppo.networks.base import Memory, Params, Recurrent
-from purejaxppo.networks.mlp import MLP
-from purejaxppo.spaces import Observations, named_leaves
 
 _TRIAL_ROWS = 7  # unlike the other sizes in a network, so that a mixed-up axis shows
 
@@ -30,7 +30,7 @@ class OwnModule(Recurrent):
         }
 
     def initial_memory(self) -> Memory:
-        if not self._remembers:
+        if not self._is_recurrent:
             return ()
         # Through `apply`, so that the method can use what the module's `setup` has made.
         memory = self.module.apply({}, method="initial_memory")
@@ -42,7 +42,7 @@ class OwnModule(Recurrent):
 
     def recur(self, params: Params, encoded: Any, memory: Memory) -> tuple[Array, Memory]:
         variables = {"params": params["module"]}
-        if self._remembers:
+        if self._is_recurrent:
             return self.module.apply(variables, encoded, memory)
         return self.module.apply(variables, encoded), memory
 
@@ -86,7 +86,7 @@ class OwnModule(Recurrent):
             jax.eval_shape(self.apply, params, features, memory)
 
     @property
-    def _remembers(self) -> bool:
+    def _is_recurrent(self) -> bool:
         return hasattr(self.module, "initial_memory")
 
     def _blank_memory(self, rows: int) -> Memory:
@@ -94,7 +94,7 @@ class OwnModule(Recurrent):
 
     def _first_call(self, key: Array, rows: int) -> tuple[Any, Any]:
         obs = self.encode(None, jnp.zeros((rows, self.observations.size), jnp.float32))
-        if self._remembers:
+        if self._is_recurrent:
             return self.module.init_with_output(key, obs, self._blank_memory(rows))
         hidden, variables = self.module.init_with_output(key, obs)
         return (hidden, ()), variables

@@ -1,0 +1,1 @@
+"""The actor and the critic, from raw observations to actions."""

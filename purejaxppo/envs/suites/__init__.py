@@ -1,0 +1,1 @@
+"""Other packages' environments, each given gymnax's interface."""

@@ -1,0 +1,1 @@
+"""Every setting and preset. No JAX is imported here, so the command line answers at once."""
