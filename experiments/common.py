@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import purejaxppo as pp
-from purejaxppo.host.plot import STYLE, save
+from purejaxppo.results.plot import STYLE, save
 
 RESULTS = Path(__file__).parent / "results"
 

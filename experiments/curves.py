@@ -6,17 +6,21 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 import purejaxppo as pp
-from purejaxppo.host.plot import line_style
+from purejaxppo.results.plot import line_style
+from purejaxppo.results.tables import over_all_runs
 
 ALGORITHMS = ["ppo-clip", "ppo-penalty", "trpo", "pg"]
 
 
 def over_seeds(results: pp.Results) -> pd.DataFrame:
     """The mean, lowest and highest return over seeds, at each log point."""
-    curves = results.curves.merge(results.summary[["run", "env", "algo"]])
-    by_point = curves.groupby(["env", "algo", "step"], sort=False)["episode_return"]
-    # A point at which no episode ended would break the line.
-    return by_point.agg(mean="mean", low="min", high="max").dropna().round(2).reset_index()
+    lines = []
+    for (env, algo), runs in results.summary.groupby(["env", "algo"], sort=False):
+        own = results.curves[results.curves["run"].isin(runs["run"])]
+        returns = over_all_runs(runs, own, "episode_return").clip(lower=own["episode_return"].min())
+        line = returns.agg(["mean", "min", "max"], axis=1).set_axis(["mean", "low", "high"], axis=1)
+        lines.append(pd.DataFrame({"env": env, "algo": algo, **line.round(2).reset_index()}))
+    return pd.concat(lines, ignore_index=True)
 
 
 def draw(figure: Figure, table: pd.DataFrame, rows: int, columns: int) -> dict[str, Axes]:

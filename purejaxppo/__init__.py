@@ -15,14 +15,14 @@ if TYPE_CHECKING:
         PPOPenalty,
     )
     from purejaxppo.algorithms.minibatch import Batch
-    from purejaxppo.envs import make_env
-    from purejaxppo.host.api import resume, run
-    from purejaxppo.host.check import check_env
-    from purejaxppo.host.configure import make_setup
-    from purejaxppo.host.policy import Policy, load_policy
-    from purejaxppo.host.results import Results, load
+    from purejaxppo.config.configure import make_setup
+    from purejaxppo.envs.check import check_env
+    from purejaxppo.envs.registry import make_env
     from purejaxppo.maths import advantages, distributions, objectives, trust_region
     from purejaxppo.maths.distributions import Distribution
+    from purejaxppo.results.results import Results, load
+    from purejaxppo.storage.policy_file import Policy, load_policy
+    from purejaxppo.sweep.api import resume, run
     from purejaxppo.training.loop import Setup, State, init, train
 
 __all__ = [
@@ -59,12 +59,12 @@ _HOMES = {
     "algorithms": ("TRPO", "Algorithm", "FirstOrder", "PolicyGradient", "PPOClip", "PPOPenalty"),
     "maths.distributions": ("Distribution",),
     "algorithms.minibatch": ("Batch",),
-    "envs": ("make_env",),
-    "host.api": ("resume", "run"),
-    "host.check": ("check_env",),
-    "host.configure": ("make_setup",),
-    "host.policy": ("Policy", "load_policy"),
-    "host.results": ("Results", "load"),
+    "envs.registry": ("make_env",),
+    "sweep.api": ("resume", "run"),
+    "envs.check": ("check_env",),
+    "config.configure": ("make_setup",),
+    "storage.policy_file": ("Policy", "load_policy"),
+    "results.results": ("Results", "load"),
     "training.loop": ("Setup", "State", "init", "train"),
 }
 

@@ -1,5 +1,3 @@
-import sys
+from purejaxppo.cli.main import console
 
-from purejaxppo.host.cli import main
-
-sys.exit(main())
+console()

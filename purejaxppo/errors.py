@@ -34,15 +34,17 @@ class InputError(ValueError):
     """Something the user gave cannot be used. The message is one sentence that names the cause."""
 
 
-def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
-    """The error for a name that is not among `choices`, with the nearest one that is."""
+def unknown(kind: str, name: object, choices: Iterable[str], help: str = "") -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one if any is near."""
     by_lowercase = {choice.lower(): choice for choice in choices}
     typed = str(name).lower()
-    nearest = difflib.get_close_matches(typed, by_lowercase, n=1, cutoff=0)
-    completions = [choice for choice in by_lowercase if typed and choice.startswith(typed)]
-    best = completions or nearest
-    hint = f"the nearest is {by_lowercase[best[0]]!r}" if best else "there is none to choose from"
-    return InputError(f"Unknown {kind} {name!r}; {hint}.")
+    near = [choice for choice in by_lowercase if typed and choice.startswith(typed)]
+    near += difflib.get_close_matches(typed, by_lowercase, n=1, cutoff=0.7)
+    if near:
+        help = f"the nearest is {by_lowercase[near[0]]!r}"
+    elif len(by_lowercase) <= 12:
+        help = f"the choices are {', '.join(by_lowercase.values()) or 'none'}"
+    return InputError(f"Unknown {kind} {name!r}{help and '; '}{help}.")
 
 
 def first_line(error: BaseException) -> str:

@@ -32,7 +32,22 @@ def assert_identical(first, second):
 def assert_same_results(first, second):
     assert first.summary.equals(second.summary)
     assert first.curves.equals(second.curves)
-    assert_identical(first._snapshot().groups, second._snapshot().groups)
+    assert_identical(states(first), states(second))
+
+
+def states(results):
+    checkpoint = results._checkpoint or results._folder.read_checkpoint(results._plan)
+    return [checkpoint.state_of(run) for run in results.summary.run]
+
+
+def task_of(env, params=None):
+    """The task, and its parameters as the loop passes them."""
+    setup = pp.make_setup(env, env_params=params, preset="none", network="mlp")
+    return setup.task, setup.env_params
+
+
+def compiled_for_a_sweep(compilations):
+    return [name for name in compilations if name in ("jit(start)", "jit(advance)")]
 
 
 def popen(code, *args, **env):

@@ -4,7 +4,7 @@ import re
 import pytest
 
 import purejaxppo as pp
-from purejaxppo.host import flags
+from purejaxppo.cli import flags
 from purejaxppo.settings.declarations import JobSettings, RecordSettings, RunSettings, SeedSettings
 from purejaxppo.settings.fields import settings_of
 from tests.helpers import ROOT, python

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -48,7 +49,10 @@ def test_each_experiment_draws_its_figure_and_writes_its_table(tmp_path, script,
     flags = ["--quick", "--out", tmp_path, "--runs", tmp_path / "runs"]
     subprocess.run([sys.executable, "-m", f"experiments.{script}", *flags], cwd=ROOT, check=True)
     assert (tmp_path / f"{name}.png").stat().st_size > 10_000
-    assert pd.read_csv(tmp_path / f"{name}.csv").select_dtypes("number").notna().any(axis=None)
+    numbers = pd.read_csv(tmp_path / f"{name}.csv").select_dtypes("number")
+    # There are no published scores for some algorithms, and no ratio to a negative one.
+    ours = numbers.drop(columns=["paper", "baselines", "over_baselines"], errors="ignore")
+    assert ours.size and np.isfinite(ours).all(axis=None), numbers
 
 
 def test_an_experiment_resumes_its_own_sweep_and_no_other(tmp_path):

@@ -14,8 +14,10 @@ from purejaxppo.errors import InputError
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.normalize import Moments, reward_scale
 from purejaxppo.maths.randomness import open_unit_interval
+from purejaxppo.tracing.jit_cache import bounded_jit
 
 ROLES = ("actor", "critic")
+INPUT_GAIN = "input_gain"  # among a network's parameters, after fine_tuning.py has added it
 Memories = dict[str, Memory]  # by role
 
 
@@ -90,7 +92,7 @@ class Agent(struct.PyTreeNode):
         )
 
     def run_actor(self, actor: Params, inputs: Inputs) -> tuple[Distribution, Memory]:
-        outputs, memory = self._run("actor", actor["body"], inputs)
+        outputs, memory = self._run("actor", actor, inputs)
         return self.actions.distribution(outputs, actor, inputs.legal_actions), memory
 
     def run_critic(self, critic: Params, inputs: Inputs) -> tuple[Array, Memory]:
@@ -110,17 +112,26 @@ class Agent(struct.PyTreeNode):
             actions = distribution.sample(self.actions.noise(open_unit_interval(bits)))
         return self.actions.to_env(actions), memory
 
+    def pooled(self, moments: Moments) -> Moments:
+        """`moments` as they standardise. For a convolution, a channel's pixels share theirs."""
+        sees_images = self.architecture.sees_images(self.observations)
+        return self.observations.by_channel(moments) if sees_images else moments
+
+    @property
+    def bytes_per_row(self) -> int:
+        """About how much memory the actor's pass takes for each step of a batch."""
+        return 4 * (self.observations.size + self.network("actor").activations)
+
     def _features(self, obs: Any) -> Array:
         features, moments = self.observations.features(obs), self.obs_moments
-        if moments is None:
-            return features
-        if self.architecture.sees_images(self.observations):  # all pixels must be in one unit
-            moments = self.observations.by_channel(moments)
-        return moments.standardize(features)
+        return features if moments is None else self.pooled(moments).standardize(features)
 
     def _run(self, role: str, params: Params, inputs: Inputs) -> tuple[Array, Memory]:
         network: Any = self.network(role)
         features = self._features(inputs.obs) if isinstance(inputs.obs, dict) else inputs.obs
+        if isinstance(params, dict) and "body" in params:
+            features = features * params[INPUT_GAIN] if INPUT_GAIN in params else features
+            params = params["body"]
         memory = inputs.memory[role]
         if inputs.length == 1:
             return network.apply(params, features, memory)
@@ -164,13 +175,13 @@ def new_agent(
     )
 
 
-@jax.jit
+@bounded_jit(programs=32)
 def _step(agent: Agent, obs: Any, memory: Memories | None, key: Array | None) -> tuple:
     inputs = agent.inputs(obs, memory)
     actions, actor_memory = agent.choose(inputs, key)
     return actions, {"actor": actor_memory, "critic": agent.run_critic(agent.critic, inputs)[1]}
 
 
-@jax.jit
+@bounded_jit(programs=32)
 def _value(agent: Agent, obs: Any, memory: Memories | None) -> Array:
     return agent.run_critic(agent.critic, agent.inputs(obs, memory))[0] * agent.reward_scale

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,7 @@ class Part(NamedTuple):
     name: str
     shape: tuple[int, ...]
     categories: int = 0
+    start: int = 0  # the first category
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
@@ -56,7 +57,7 @@ class Observations:
     def __str__(self) -> str:
         return ", ".join(
             f"{name} shape {shape}{f' with {categories} values' if categories else ''}".strip()
-            for name, shape, categories in self.parts
+            for name, shape, categories, _ in self.parts
         )
 
     @property
@@ -74,8 +75,10 @@ class Observations:
         """A batch of observations as one float32 matrix."""
         arrays = named_leaves(obs)
         columns = []
-        for name, _, categories in self.parts:
-            array = jax.nn.one_hot(arrays[name], categories) if categories else arrays[name]
+        for name, _, categories, start in self.parts:
+            array = arrays[name]
+            if categories:
+                array = jax.nn.one_hot(array.astype(jnp.int32) - start, categories)
             columns.append(array.reshape(len(array), -1).astype(jnp.float32))
         return jnp.concatenate(columns, axis=1)
 
@@ -90,7 +93,7 @@ class Observations:
     def by_channel(self, moments: Moments) -> Moments:
         """`moments`, with those of each image's pixels pooled within each channel."""
         means, variances = (self.split(x[None]) for x in (moments.mean, moments.var))
-        for name, shape, _ in self.images:
+        for name, shape, *_ in self.images:
             mean = means[name].mean((1, 2), keepdims=True)
             var = (variances[name] + (means[name] - mean) ** 2).mean((1, 2), keepdims=True)
             means[name], variances[name] = (jnp.broadcast_to(x, (1, *shape)) for x in (mean, var))
@@ -114,16 +117,17 @@ class Observations:
         if shapes != {part.name: lead + part.shape for part in self.parts}:
             found = Observations(tuple(Part(*item) for item in shapes.items()))
             raise InputError(f"This policy takes observations of {self}, not of {found}.")
-        return {name: arrays[name].reshape(-1, *shape) for name, shape, _ in self.parts}, lead
+        return {name: arrays[name].reshape(-1, *shape) for name, shape, *_ in self.parts}, lead
 
 
 class DiscreteActions(struct.PyTreeNode):
     size: int = struct.field(pytree_node=False)
+    start: int = struct.field(pytree_node=False, default=0)
 
     noise: ClassVar = staticmethod(Categorical.noise)
 
     def __str__(self) -> str:
-        return f"{self.size} discrete actions"
+        return f"{self.size} discrete actions" + (f" from {self.start}" if self.start else "")
 
     def init(self) -> dict[str, Array]:
         return {}
@@ -132,18 +136,22 @@ class DiscreteActions(struct.PyTreeNode):
         return Categorical(outputs) if legal is None else Categorical(outputs).masked(legal)
 
     def to_env(self, actions: Array) -> Array:
-        return actions
+        return actions + self.start
+
+    def in_units_of(self, other: Any) -> Self:
+        return self
 
 
 class MultiDiscreteActions(struct.PyTreeNode):
     """One choice from each of `sizes`. The network gives each as many logits as the widest has."""
 
     sizes: tuple[int, ...] = struct.field(pytree_node=False)
+    starts: tuple[int, ...] = struct.field(pytree_node=False, default=(0,))
 
     noise: ClassVar = staticmethod(Categorical.noise)
 
     def __str__(self) -> str:
-        return f"choices among {self.sizes} options"
+        return f"choices among {self.sizes} options" + (f" from {self.starts}" * any(self.starts))
 
     @property
     def size(self) -> int:
@@ -161,7 +169,10 @@ class MultiDiscreteActions(struct.PyTreeNode):
         return MultiCategorical(Categorical(jnp.where(exists, choices.logits, 2 * ILLEGAL_LOGIT)))
 
     def to_env(self, actions: Array) -> Array:
-        return actions
+        return actions + np.array(self.starts, np.int32)
+
+    def in_units_of(self, other: Any) -> Self:
+        return self
 
 
 class BoxActions(struct.PyTreeNode):
@@ -170,6 +181,8 @@ class BoxActions(struct.PyTreeNode):
     shape: tuple[int, ...] = struct.field(pytree_node=False)
     low: Array
     high: Array
+    # The bounds that -1 and 1 stand for, where a saved policy was trained under other ones.
+    units: tuple[Array, Array] | None = None
 
     noise: ClassVar = staticmethod(Gaussian.noise)
 
@@ -188,12 +201,17 @@ class BoxActions(struct.PyTreeNode):
 
     def to_env(self, actions: Array) -> Array:
         """A batch of the policy's samples, in the environment's units and inside its bounds."""
-        has_low, has_high = self.low > -_UNBOUNDED, self.high < _UNBOUNDED
-        low = jnp.where(has_low, self.low, jnp.where(has_high, self.high - 2, -1))
-        high = jnp.where(has_high, self.high, low + 2)
+        low, high = self.units or (self.low, self.high)
+        has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
+        low = jnp.where(has_low, low, jnp.where(has_high, high - 2, -1))
+        high = jnp.where(has_high, high, low + 2)
         half_range = jnp.where(has_low & has_high, (high - low) / 2, 1)
         scaled = (low + half_range) + half_range * actions.reshape(-1, *self.shape)
         return jnp.clip(scaled, self.low, self.high)
+
+    def in_units_of(self, other: Any) -> Self:
+        """These bounds, for a policy that was trained with the actions `other`."""
+        return self.replace(units=other.units or (other.low, other.high))
 
 
 Actions = DiscreteActions | MultiDiscreteActions | BoxActions

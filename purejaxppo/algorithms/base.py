@@ -1,6 +1,7 @@
 """The contract between the loop and an algorithm: how to learn from one batch."""
 
 import dataclasses
+import itertools
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import jax.numpy as jnp
@@ -47,28 +48,37 @@ class Algorithm(LoopSettings):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         declare_plain_fields(cls)
+        if own := vars(cls).get("__post_init__"):  # `dataclass` would hand it `_chosen`
+            cls.__post_init__ = lambda self, *_: own(self)  # type: ignore[attr-defined]
         struct.dataclass(cls)  # a frozen dataclass and a pytree
         cls.name = vars(cls).get("name", cls.__name__)  # a variant is not mistaken for its parent
         cls.replace = Algorithm.replace  # type: ignore[method-assign]
+        cls.__eq__ = Algorithm.__eq__  # type: ignore[method-assign]
 
     def __new__(cls, *unnamed: Any, **named: Any) -> Self:
         if unnamed:
             raise InputError(f"{cls.__name__} takes its settings by name, as in gamma=0.99.")
         self = super().__new__(cls)
-        vars(self)["_named"] = tuple(named)
+        # `dataclasses.replace` passes its changes, then the old `_chosen`, then every other field.
+        changes = itertools.takewhile(lambda name: name != "_chosen", named)
+        vars(self)["_chosen"] = frozenset([*changes, *named.get("_chosen", ())])
         return self
 
+    def __eq__(self, other: object) -> bool:
+        """A setting that was given differs from its default, which a preset would replace."""
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    __hash__ = LoopSettings.__hash__
+
     def replace(self, **changes: Any) -> Self:
-        changed = dataclasses.replace(self, **changes)
-        vars(changed)["_named"] = tuple(self.chosen_settings() | changes)
-        return changed
+        return dataclasses.replace(self, **changes)
 
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in settings_of(type(self))}
 
     def chosen_settings(self) -> dict[str, Any]:
         """Those that were given, even at their default: a preset must not replace them."""
-        return {name: getattr(self, name) for name in vars(self)["_named"]}
+        return {name: getattr(self, name) for name in sorted(vars(self)["_chosen"])}
 
     def init(self, agent: Agent) -> AlgorithmState:
         """What the algorithm carries from one update to the next."""

@@ -1,18 +1,20 @@
 """The minibatch loop, shared by the critic and every first-order policy update."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from purejaxppo.agent.agent import Inputs
+from purejaxppo.agent.agent import Agent, Inputs
 from purejaxppo.agent.networks import Params
 from purejaxppo.algorithms.optimizers import Learner
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import importance_ratio
+
+PIECE_BYTES = 2**27  # of activations; a pass over more rows than that goes in pieces
 
 
 class Batch(NamedTuple):
@@ -32,6 +34,32 @@ class Batch(NamedTuple):
 
     def take(self, rows: Array) -> "Batch":
         return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), self)
+
+
+def in_pieces(make: Callable[[Batch], Callable], batch: Batch, agent: Agent) -> Callable:
+    """The function `make(batch)`, whose results must be means over rows, in bounded memory.
+
+    A batch too large for one pass is cut into pieces, whose results are averaged.
+    """
+    rows, length = len(batch.advantages), batch.inputs.length
+    size = max(1, PIECE_BYTES // (agent.bytes_per_row * length)) * length
+    if rows <= size:
+        return make(batch)
+    whole = rows - rows % size
+
+    def mean(*args: Any) -> Any:
+        @jax.checkpoint  # a gradient computes each piece's activations again, and stores none
+        def share(piece: Array) -> Any:
+            return optax.tree.scale(len(piece) / rows, make(batch.take(piece))(*args))
+
+        pieces = jnp.arange(whole).reshape(-1, size)
+        start = optax.tree.zeros_like(jax.eval_shape(share, pieces[0]))
+        total, _ = jax.lax.scan(
+            lambda t, piece: (optax.tree.add(t, share(piece)), None), start, pieces
+        )
+        return total if whole == rows else optax.tree.add(total, share(jnp.arange(whole, rows)))
+
+    return mean
 
 
 # Beside its value a loss returns whether to stop, or None if it never does.

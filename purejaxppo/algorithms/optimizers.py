@@ -1,17 +1,15 @@
 """One gradient step, with our Adam or with any of optax's optimisers."""
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from purejaxppo.agent.networks import Params
 from purejaxppo.errors import InputError, first_line
+from purejaxppo.tracing.fingerprint import Fingerprint, code_version, fingerprint
 
 # "adam"; a function from the learning rate to a transformation; or a transformation.
 Optimizer = Any
@@ -57,41 +55,30 @@ def take_step(
     return Learner(optax.apply_updates(learner.params, change), state)
 
 
-def trial_steps(optimizer: Optimizer) -> str:
-    """The steps it takes on a toy problem: an optimiser has nothing else to be known by."""
+def checked_fingerprint(optimizer: Optimizer, networks: list[Params]) -> Fingerprint:
+    """Of a step on parameters of these shapes. Raises InputError if it cannot take one."""
+
+    def at_rate(rate: float) -> Fingerprint:
+        def step(params: Params) -> Learner:
+            learner = Learner(params, start_optimizer(optimizer, params))
+            return take_step(optimizer, learner, params, jnp.float32(rate), None)
+
+        with code_version(object()):
+            return fingerprint(lambda networks: list(map(step, networks)), networks)
+
     try:
-        steps = _trial_steps(optimizer)
+        found = at_rate(0.1)
     except (TypeError, AttributeError, ValueError) as error:
         raise InputError(
             "optimizer must be an optax optimiser such as optax.sgd(0.01), or a function from the "
             f"learning rate to one, such as optax.sgd; this one failed with: {first_line(error)}."
         ) from error
-    if not (any(steps) or has_own_rate(optimizer)):
+    if not has_own_rate(optimizer) and at_rate(0.2).digest == found.digest:
         raise InputError(
-            "This optimizer keeps its learning rate in its state, where learning_rate cannot reach "
-            "it; pass it with a rate of its own, as in optax.rprop(0.001)."
+            "learning_rate has no effect on this optimizer; pass the rate yourself, as in "
+            "optax.rprop(0.001)."
         )
-    return " ".join(f"{step:.3g}" for step in steps)
-
-
-@functools.lru_cache(maxsize=256)
-def _trial_steps(optimizer: Optimizer) -> list[float]:
-    """Late steps show a schedule, and a weight with no gradient shows any decay."""
-
-    def steps() -> Array:
-        params = [{"weight": jnp.array([[1.0, -2.0], [0.1, 5.0]]), "bias": jnp.ones(2)}]
-
-        def step(state: optax.OptState, scale: Array) -> tuple[optax.OptState, Array]:
-            gradient = [{"weight": scale * jnp.array([[1.0, 0], [2, 0]]), "bias": jnp.ones(2)}]
-            change, state = _transformation(optimizer, 0.1).update(gradient, state, params)
-            return state, change[0]["weight"][0]
-
-        scales = jnp.tile(jnp.array([3.0, 0.01, 0.5]), 10_000)
-        changes = jax.lax.scan(step, start_optimizer(optimizer, params), scales)[1]
-        return changes[jnp.array([0, 1, 30, 1000, -1])].ravel()
-
-    with jax.core.eval_context():  # also inside a user's own `jit`
-        return jax.jit(steps)().tolist()
+    return found
 
 
 def _transformation(optimizer: Optimizer, learning_rate: ArrayLike) -> Any:

@@ -4,8 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from purejaxppo.agent.agent import Agent
+from purejaxppo.agent.networks import Params
 from purejaxppo.algorithms.base import AlgorithmState, FirstOrder, Metrics, Problem
-from purejaxppo.algorithms.minibatch import Batch
+from purejaxppo.algorithms.minibatch import Batch, in_pieces
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import policy_gradient
 from purejaxppo.settings.declarations import PolicyGradientSettings
@@ -28,7 +29,12 @@ class PolicyGradient(PolicyGradientSettings, FirstOrder):
     ) -> tuple[Agent, AlgorithmState, Metrics]:
         step_size = state.get("step_size", problem.learning_rate)
         one_step = Problem(problem.batch, jnp.arange(self.batch_size)[None], step_size)
-        agent, state = self.fit({"actor": self.actor_loss(agent, state)}, agent, state, one_step)
+        on_rows = self.actor_loss(agent, state)
+
+        def loss(actor: Params, batch: Batch) -> tuple[Array, None]:
+            return in_pieces(lambda rows: lambda x: on_rows(x, rows)[0], batch, agent)(actor), None
+
+        agent, state = self.fit({"actor": loss}, agent, state, one_step)
         agent, state = self.fit({"critic": self.critic_loss(agent)}, agent, state, problem)
         state, metrics = self.review(agent, state, problem)
         if self.step_kl is None:

@@ -1,5 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017, arXiv 1707.06347, sections 3 and 4)."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,7 +13,7 @@ from purejaxppo.algorithms.base import (
     Metrics,
     Problem,
 )
-from purejaxppo.algorithms.minibatch import Batch
+from purejaxppo.algorithms.minibatch import Batch, in_pieces
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import clipped_surrogate, penalized_surrogate, surrogate
 from purejaxppo.settings.declarations import PPOClipSettings, PPOPenaltySettings, PPOSettings
@@ -55,7 +57,10 @@ class PPOPenalty(PPOPenaltySettings, PPO):
     def review(
         self, agent: Agent, state: AlgorithmState, problem: Problem
     ) -> tuple[AlgorithmState, Metrics]:
-        kl = problem.batch.old.kl(agent.distribution(problem.batch.inputs)).mean()
+        def kl_on(batch: Batch) -> Callable[[], Array]:
+            return lambda: batch.old.kl(agent.distribution(batch.inputs)).mean()
+
+        kl = in_pieces(kl_on, problem.batch, agent)()
         used = state["kl_coef"]
         following = self.adapted(used, kl) if self.adapt_kl else used
         return state | {"kl_coef": following}, {"kl": kl, "kl_coef": used}

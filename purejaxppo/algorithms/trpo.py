@@ -1,6 +1,7 @@
 """Trust region policy optimisation (Schulman et al. 2015, arXiv 1502.05477)."""
 
 import math
+from functools import partial
 
 import jax
 from jax import Array
@@ -8,10 +9,16 @@ from jax.flatten_util import ravel_pytree
 
 from purejaxppo.agent.agent import Agent
 from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics, Problem
-from purejaxppo.algorithms.minibatch import Batch
+from purejaxppo.algorithms.minibatch import Batch, in_pieces
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import surrogate
-from purejaxppo.maths.trust_region import conjugate_gradient, fisher_product, kkt_step, line_search
+from purejaxppo.maths.trust_region import (
+    LinearMap,
+    conjugate_gradient,
+    fisher_product,
+    kkt_step,
+    line_search,
+)
 from purejaxppo.settings.declarations import TRPOSettings
 
 
@@ -21,21 +28,24 @@ class TRPO(TRPOSettings, Algorithm):
     def update(
         self, agent: Agent, state: AlgorithmState, problem: Problem
     ) -> tuple[Agent, AlgorithmState, Metrics]:
-        batch = problem.batch
         params, unflatten = ravel_pytree(agent.actor)
 
-        def policy(params: Array, batch: Batch) -> Distribution:
+        def policy(batch: Batch, params: Array) -> Distribution:
             return agent.run_actor(unflatten(params), batch.inputs)[0]
 
-        def objective_and_kl(params: Array) -> tuple[Array, Array]:
-            new = policy(params, batch)
+        def measure(batch: Batch, params: Array) -> tuple[Array, Array]:
+            new = policy(batch, params)
             bonus = self.entropy_coef * new.entropy().mean()
             return surrogate(batch.ratio(new), batch.advantages) + bonus, batch.old.kl(new).mean()
 
+        def fisher_on(batch: Batch) -> LinearMap:
+            return fisher_product(partial(policy, batch), params, self.cg_damping)
+
+        objective_and_kl = in_pieces(lambda batch: partial(measure, batch), problem.batch, agent)
         (before, _), gradient = jax.value_and_grad(objective_and_kl, has_aux=True)(params)
 
         sample = problem.sample(math.ceil(self.fisher_fraction * self.batch_size))
-        fisher = fisher_product(lambda params: policy(params, sample), params, self.cg_damping)
+        fisher = in_pieces(fisher_on, sample, agent)
         step = kkt_step(conjugate_gradient(fisher, gradient, self.cg_steps), gradient, self.max_kl)
 
         def gain_and_kl(params: Array) -> tuple[Array, Array]:

@@ -1,32 +1,37 @@
-"""Puts off the import of plotting libraries that an environment suite loads only to render."""
+"""Puts off the plotting libraries that an environment suite imports only in order to render."""
 
+import builtins
 import importlib
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any
 
 
 @contextmanager
-def deferred_imports(*names: str) -> Iterator[None]:
-    """Code that imports one of `names` in this block gets a stand-in, which imports it on use."""
-    stand_ins = [_StandIn(name) for name in names if name not in sys.modules]
-    sys.modules.update({module.__name__: module for module in stand_ins})
+def deferred_imports(package: str, *libraries: str) -> Iterator[None]:
+    """In this block, modules of `package` get stand-ins for `libraries`. No other module does."""
+    usual = builtins.__import__
+
+    def deferring(name: str, globals: Any = None, *args: Any, **named: Any) -> Any:
+        importer = (globals or {}).get("__name__", "")
+        if name not in libraries or importer.partition(".")[0] != package:
+            return usual(name, globals, *args, **named)
+        parent, _, child = name.partition(".")
+        stand_in = _StandIn(parent)
+        if child:  # `import a.b as c` takes b from a
+            setattr(stand_in, child, _StandIn(name))
+        return stand_in
+
+    builtins.__import__ = deferring  # type: ignore[assignment]
     try:
         yield
     finally:
-        for module in stand_ins:
-            module.step_aside()
+        builtins.__import__ = usual
 
 
-class _StandIn(ModuleType):
-    def step_aside(self) -> None:
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
+class _StandIn:
+    def __init__(self, module: str) -> None:
+        self._module = module
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # the import system's own questions are not a use
-            raise AttributeError(name)
-        self.step_aside()
-        return getattr(importlib.import_module(self.__name__), name)
+        return getattr(importlib.import_module(self._module), name)

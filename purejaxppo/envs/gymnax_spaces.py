@@ -1,11 +1,10 @@
-"""Reads gymnax's spaces as ours."""
+"""Reads gymnax's spaces, or Gymnasium's, as ours."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 
 from purejaxppo.agent.spaces import (
     ACTION_MASK,
@@ -21,9 +20,10 @@ from purejaxppo.errors import InputError
 
 def read_actions(name: str, space: Any) -> Actions:
     if _is_discrete(space):
-        return DiscreteActions(int(space.n))
-    if isinstance(space, spaces.Tuple) and space.spaces and all(map(_is_discrete, space.spaces)):
-        return MultiDiscreteActions(tuple(int(choice.n) for choice in space.spaces))
+        return DiscreteActions(int(space.n), _start(space))
+    choices = getattr(space, "spaces", None)
+    if isinstance(choices, list | tuple) and choices and all(map(_is_discrete, choices)):
+        return MultiDiscreteActions(tuple(int(x.n) for x in choices), tuple(map(_start, choices)))
     if hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating):
         shape = tuple(int(size) for size in np.atleast_1d(space.shape))
         traced = any(isinstance(x, jax.core.Tracer) for x in (space.low, space.high))
@@ -44,9 +44,10 @@ def named_spaces(space: Any) -> dict[str, Any]:
     """The simple spaces in `space`, under the names that the observation's arrays have."""
 
     def as_tree(space: Any) -> Any:
-        if isinstance(space, spaces.Dict):
-            return {name: as_tree(child) for name, child in space.spaces.items()}
-        return list(map(as_tree, space.spaces)) if isinstance(space, spaces.Tuple) else space
+        children = getattr(space, "spaces", None)  # gymnax's or Gymnasium's
+        if isinstance(children, dict):
+            return {name: as_tree(child) for name, child in children.items()}
+        return space if children is None else list(map(as_tree, children))
 
     return named_leaves(as_tree(space))
 
@@ -62,6 +63,10 @@ def check_mask(name: str, observations: Observations, actions: Actions) -> None:
             f"{name} has an {ACTION_MASK} of shape {' and '.join(map(str, shapes))} for {actions}; "
             "a mask needs one entry per discrete action."
         )
+
+
+def _start(space: Any) -> int:
+    return int(getattr(space, "start", 0))
 
 
 def _is_discrete(space: Any) -> bool:

@@ -1,9 +1,9 @@
 """The adapter for gymnax, and for any object with its interface."""
 
-import functools
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import jax
@@ -13,67 +13,85 @@ from gymnax.environments.environment import Environment
 from jax import Array
 
 from purejaxppo.agent.spaces import Actions, Observations, Part, named_leaves
-from purejaxppo.envs.gymnax_spaces import check_mask, named_spaces, read_actions
+from purejaxppo.envs.gymnax_spaces import check_mask, named_spaces
+from purejaxppo.envs.params import as_arrays, restored
 from purejaxppo.envs.task import Step
-from purejaxppo.envs.traits import traits
 from purejaxppo.errors import InputError, in_users_terms
 from purejaxppo.maths.branching import replace_where
 from purejaxppo.maths.randomness import is_key
+from purejaxppo.tracing.fingerprint import Fingerprint, code_version, digest, fingerprint
 
 _NUMERIC = (Array, np.ndarray, np.number, np.bool, int, float)
+_INDEX = ("n", "start")  # of a Discrete space
+# Several of gymnax's tasks set off this warning, which their users cannot act on.
+_IGNORED = ("ignore", re.compile("scatter inputs have incompatible"), FutureWarning, None, 0)
 
 
 class GymnaxTask:
-    def __init__(self, env: Any, env_id: str | None = None) -> None:
-        if isinstance(env, type):
-            raise InputError(f"env must be an object, not a class: pass {env.__name__}().")
-        for method in ("reset", "step", "action_space", "default_params"):
-            if not hasattr(env, method):
-                raise InputError(
-                    f"env must be an id or an object with gymnax's interface, "
-                    f"but this {type(env).__name__} has no {method}."
-                )
-        self.env = env
-        self.id = env_id
+    def __init__(self, env: Any, name: str, params: Any, actions: Actions, is_own: bool) -> None:
+        self.env, self.name = env, name
         self.calls_host = getattr(env, "calls_host", False)
-        self.name = env_id or str(getattr(env, "name", type(env).__name__))
-        self._traits = frozenset(traits(env).items())
+        self.keeps_host_state = getattr(env, "keeps_host_state", False)
         # gymnax's own `step` computes a reset every time. Unless something overrides it, we call
         # the parts that it is made of, and reset only when an episode has ended.
-        self._by_parts = all(
+        self.by_parts = all(
             method not in getattr(env, "__dict__", ())
             and getattr(type(env), method, None) is getattr(Environment, method)
             for method in ("reset", "step")
         )
-        # Traced once per shape, however often they are used.
-        self._reset_one = jax.jit(self._raw_reset, inline=True)
-        self._step_one = jax.jit(self._raw_step, inline=True)
-        self._layouts = _layouts_of(self._traits)
+        arrays, self._forms = as_arrays(params)
+        self._version = object() if is_own else None
+        # Each is traced once, however often it is used.
+        self.reset_one = jax.jit(self._raw_reset, inline=True)
+        self.step_one = jax.jit(self._raw_step, inline=True)
+
+        key, action = jax.eval_shape(jax.random.key, 0), jax.eval_shape(any_action, actions)
+        self._layout = self._trace_layout(key, action, arrays)
+        self.info_names = list(self._layout.info)
+        check_mask(name, self.observations(params), actions)
+        self.fingerprint = Fingerprint(digest(name, repr(self._forms)))
+        if is_own:
+            self.fingerprint = fingerprint(self._both, key, self._layout.state, action, arrays)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, GymnaxTask) and other._traits == self._traits
+        return isinstance(other, GymnaxTask) and other.fingerprint == self.fingerprint
 
     def __hash__(self) -> int:
-        return hash(self._traits)
+        return hash(self.fingerprint.digest)
 
     def __repr__(self) -> str:
         return f"GymnaxTask({self.name})"
 
-    @property
-    def default_params(self) -> Any:
-        with self._own_code("default_params"):
-            return self.env.default_params
+    def reset(self, keys: Array, params: Any) -> tuple[Any, Any]:
+        return _cast(jax.vmap(self.reset_one, (0, None))(keys, params), self._layout[:2])
 
-    def fingerprint(self) -> dict[str, Any]:
-        return {
-            name: value.__name__ if isinstance(value, type) else value
-            for name, value in sorted(self._traits, key=lambda trait: trait[0])
-            if isinstance(value, type | int | float | str)
-        }
+    def step(self, keys: Array, state: Any, actions: Array, params: Any) -> Step:
+        step = jax.vmap(self.step_one, (0, 0, 0, None))(keys[:, 0], state, actions, params)
+        obs, state = _cast((step.obs, step.state), self._layout[:2])
+        if self.by_parts:
+            obs, state = replace_where(
+                step.terminated | step.truncated,
+                lambda: self.reset(keys[:, 1], params),
+                (obs, state),
+            )
+        return step._replace(obs=obs, state=state)
 
-    def spaces(self, params: Any) -> tuple[Observations, Actions]:
-        actions = self._actions(params)
-        shapes = named_leaves(self._layout(params, actions).obs)
+    def declared_observations(self, params: Any) -> dict[str, Any] | None:
+        with self._own_code("observation_space"), suppress(AttributeError, NotImplementedError):
+            return named_spaces(self.env.observation_space(params))
+        return None
+
+    def first_shapes(self, params: Any, actions: Actions) -> tuple[Any, Step]:
+        """What a reset and a step give, in the environment's own dtypes."""
+        key, action = jax.eval_shape(jax.random.key, 0), jax.eval_shape(any_action, actions)
+        step = self.step_one.eval_shape(key, self._layout.state, action, params)
+        return self.reset_one.eval_shape(key, params), step
+
+    def _both(self, key: Array, state: Any, action: Array, params: Any) -> tuple:
+        return self.by_parts, self.reset_one(key, params), self.step_one(key, state, action, params)
+
+    def observations(self, params: Any) -> Observations:
+        shapes = named_leaves(self._layout.obs)
         if not shapes:
             raise InputError(f"{self.name} has an empty observation; give it at least one number.")
         # The declared space is believed only for indices: elsewhere it is often not what comes out.
@@ -84,64 +102,28 @@ class GymnaxTask:
                 f"{self.name} observes an integer, so it needs an observation_space to say whether "
                 "that is a category (Discrete) or a quantity (Box)."
             )
-        observations = Observations(
+        return Observations(
             tuple(
-                Part(name, x.shape, int(getattr(declared.get(name), "n", 0)))
+                Part(name, x.shape, *(int(getattr(declared.get(name), n, 0)) for n in _INDEX))
                 for name, x in shapes.items()
             )
         )
-        check_mask(self.name, observations, actions)
-        return observations, actions
-
-    def declared_observations(self, params: Any) -> dict[str, Any] | None:
-        with self._own_code("observation_space"):
-            try:
-                return named_spaces(self.env.observation_space(params))
-            except (AttributeError, NotImplementedError):
-                return None
-
-    def info_names(self, params: Any) -> list[str]:
-        return list(self._layout(params).info)
-
-    def first_step(self, params: Any) -> tuple[tuple[Any, Any], Step]:
-        """One reset and one step as the environment gives them, traced afresh."""
-
-        def play(key: Array, params: Any) -> tuple[tuple[Any, Any], Step]:
-            start = self._raw_reset(key, params)
-            state = _cast(start[1], self._layout(params).state)
-            return start, self._raw_step(key, state, _any_action(self._actions(params)), params)
-
-        return jax.jit(play)(jax.random.key(0), params)
-
-    def reset(self, keys: Array, params: Any) -> tuple[Any, Any]:
-        start = jax.vmap(self._reset_one, (0, None))(keys, params)
-        return _cast(start, self._layout(params)[:2])
-
-    def step(self, keys: Array, state: Any, actions: Array, params: Any) -> Step:
-        step = jax.vmap(self._step_one, (0, 0, 0, None))(keys[:, 0], state, actions, params)
-        obs, state = _cast((step.obs, step.state), self._layout(params)[:2])
-        if self._by_parts:
-            obs, state = replace_where(
-                step.terminated | step.truncated,
-                lambda: self.reset(keys[:, 1], params),
-                (obs, state),
-            )
-        return step._replace(obs=obs, state=state)
 
     def _raw_reset(self, key: Array, params: Any) -> tuple[Any, Any]:
-        method = "reset_env" if self._by_parts else "reset"
+        method = "reset_env" if self.by_parts else "reset"
         with self._own_code(method):
-            result = getattr(self.env, method)(key, params)
+            result = getattr(self.env, method)(key, restored(params, self._forms))
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError(f"{self.name}.{method} must return (obs, state).")
         return _as_arrays(f"{self.name}.{method}", *result)
 
     def _raw_step(self, key: Array, state: Any, action: Array, params: Any) -> Step:
-        method = "step_env" if self._by_parts else "step"
+        method = "step_env" if self.by_parts else "step"
+        params = restored(params, self._forms)
         with self._own_code(method):
             result = getattr(self.env, method)(key, state, action, params)
         count = len(result) if isinstance(result, tuple) else 0
-        if self._by_parts:
+        if self.by_parts:
             if count != 5:
                 raise InputError(
                     f"{self.name}.step_env must return (obs, state, reward, terminated, info)."
@@ -174,29 +156,21 @@ class GymnaxTask:
 
     @contextmanager
     def _own_code(self, method: str) -> Iterator[None]:
-        with in_users_terms(f"{self.name}.{method}"), warnings.catch_warnings():
-            # Several gymnax tasks set off this warning, which their users cannot act on.
-            warnings.filterwarnings("ignore", "scatter inputs have incompatible", FutureWarning)
-            yield
+        # Not `catch_warnings`, which would also undo what other threads do to the filters.
+        filters: Any = warnings.filters
+        filters.insert(0, _IGNORED)
+        try:
+            with in_users_terms(f"{self.name}.{method}"), code_version(self._version):
+                yield
+        finally:
+            with suppress(ValueError):
+                filters.remove(_IGNORED)
 
-    def _layout(self, params: Any, actions: Actions | None = None) -> Step:
+    def _trace_layout(self, key: Any, action: Any, params: Any) -> Step:
         """A step's shapes, with dtypes for obs and state that also hold what `reset` gives."""
-        leaves, structure = jax.tree.flatten(params)
-        signature = (structure, *((jnp.shape(x), jnp.result_type(x)) for x in leaves))
-        if signature not in self._layouts:
-            self._layouts[signature] = self._trace_layout(params, actions or self._actions(params))
-            try:
-                self._check_final_observation(params)
-            except InputError:
-                del self._layouts[signature]
-                raise
-        return self._layouts[signature]
-
-    def _trace_layout(self, params: Any, actions: Actions) -> Step:
-        key, action = jax.eval_shape(jax.random.key, 0), jax.eval_shape(_any_action, actions)
-        layout = self._reset_one.eval_shape(key, params)
+        layout = self.reset_one.eval_shape(key, params)
         while True:  # a step can widen one dtype, which widens another in the next step
-            step = self._step_one.eval_shape(key, _like(layout, layout)[1], action, params)
+            step = self.step_one.eval_shape(key, _like(layout, layout)[1], action, params)
             for label, at_reset, after in zip(("observation", "state"), layout, step, strict=False):
                 self._check_same_shapes(label, _shapes(at_reset), _shapes(after))
             widened = _like(layout, step[:2])
@@ -214,32 +188,8 @@ class GymnaxTask:
                     f"{shapes[1]} after a step."
                 )
 
-    def _check_final_observation(self, params: Any) -> None:
-        """A wrapper that forgets it would make every time limit bootstrap from the wrong input."""
-        if self._by_parts:
-            return
-        _, step = self.first_step(params)
-        if isinstance(step.reward, jax.core.Tracer) or step.terminated or step.truncated:
-            return
-        for shown, final in zip(*map(jax.tree.leaves, (step.obs, step.final_obs)), strict=True):
-            if not np.allclose(shown, final, atol=0, equal_nan=True):
-                raise InputError(
-                    f"In {self.name}, info['final_observation'] differs from the observation "
-                    "within an episode; a wrapper that changes one must change the other."
-                )
 
-    def _actions(self, params: Any) -> Actions:
-        with self._own_code("action_space"):
-            return read_actions(self.name, self.env.action_space(params))
-
-
-@functools.lru_cache(maxsize=64)
-def _layouts_of(env_traits: frozenset) -> dict[Any, Any]:
-    """Shared by equal environments, so that they are traced and checked once."""
-    return {}
-
-
-def _any_action(actions: Actions) -> Array:
+def any_action(actions: Actions) -> Array:
     policy = actions.distribution(jnp.zeros((1, actions.size), jnp.float32), actions.init(), None)
     return actions.to_env(policy.mode())[0]
 

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 
-from purejaxppo.agent.spaces import Actions, Observations
+from purejaxppo.agent.spaces import Observations
+from purejaxppo.tracing.fingerprint import Fingerprint
 
 
 class Step(NamedTuple):
@@ -20,22 +21,16 @@ class Step(NamedTuple):
 
 
 class Task(Protocol):
-    """Hashable, and equal to any task that would compile to the same program."""
+    """An environment, traced for one shape of parameters. Equal tasks compile alike."""
 
     name: str
-    id: str | None  # None for a user's own object
+    fingerprint: Fingerprint
+    info_names: list[str]
     calls_host: bool  # each step leaves the compiled program, at a price that runs can share
+    keeps_host_state: bool  # state outside the program, so its runs must stay with one worker
 
-    @property
-    def default_params(self) -> Any: ...
-
-    def fingerprint(self) -> dict[str, Any]:
-        """JSON by which to recognise a user's own environment in another process."""
-
-    def spaces(self, params: Any) -> tuple[Observations, Actions]:
-        """The spaces under `params`. Raises InputError if the task cannot be trained on."""
-
-    def info_names(self, params: Any) -> list[str]: ...
+    def observations(self, params: Any) -> Observations:
+        """Raises InputError if they cannot be trained on."""
 
     def reset(self, keys: Array, params: Any) -> tuple[Any, Any]:
         """Observations and states of new episodes, one per key, in the dtypes that `step` keeps."""

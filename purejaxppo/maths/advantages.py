@@ -16,11 +16,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from purejaxppo.maths.shapes import assert_same_shape
+
 
 def td_residual(
     rewards: Array, values: Array, next_values: Array, terminated: Array, gamma: ArrayLike
 ) -> Array:
     """delta_t = r_t + gamma V(s_{t+1}) - V(s_t), where V is 0 after an ending."""
+    assert_same_shape(rewards, values, next_values, terminated)
     return rewards + gamma * jnp.where(terminated, 0, next_values) - values
 
 
@@ -34,6 +37,7 @@ def k_step(
     k: int,
 ) -> Array:
     """A_t^(k) = sum_{l<k} gamma^l delta_{t+l} = r_t + ... + gamma^k V(s_{t+k}) - V(s_t)."""
+    assert_same_shape(rewards, truncated)
     deltas = td_residual(rewards, values, next_values, terminated, gamma)
 
     def one_step_further(_: int, advantages: Array) -> Array:
@@ -52,6 +56,7 @@ def monte_carlo(
     gamma: ArrayLike,
 ) -> Array:
     """A_t = sum_l gamma^l r_{t+l} - V(s_t), bootstrapped only where the episode is cut short."""
+    assert_same_shape(rewards, values, next_values, terminated, truncated)
     cut_short = jnp.asarray(truncated, bool).at[-1].set(True) & jnp.logical_not(terminated)
     rewards = rewards + gamma * jnp.where(cut_short, next_values, 0)
     return _discounted_sums(rewards, gamma, jnp.logical_or(terminated, truncated)) - values
@@ -67,6 +72,7 @@ def gae(
     gae_lambda: ArrayLike,
 ) -> Array:
     """A_t = sum_l (gamma lambda)^l delta_{t+l} = (1 - lambda) sum_k lambda^(k-1) A_t^(k)."""
+    assert_same_shape(rewards, truncated)
     deltas = td_residual(rewards, values, next_values, terminated, gamma)
     return _discounted_sums(deltas, gamma * gae_lambda, jnp.logical_or(terminated, truncated))
 

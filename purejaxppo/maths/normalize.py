@@ -39,7 +39,10 @@ class Moments(struct.PyTreeNode):
         return self.replace(count=count, mean=self.mean + shift, var=jnp.maximum(var, 0))
 
     def standardize(self, x: Array) -> Array:
-        """(x - mean) / std, clipped. What has never varied maps to 0: an epsilon has units."""
+        """(x - mean) / std, clipped; 0 for an input that has never varied.
+
+        No epsilon is added, so rescaling the input does not change the result.
+        """
         return jnp.clip(
             (x - self.mean) * _inverse_root(self.var), -OBSERVATION_CLIP, OBSERVATION_CLIP
         )
@@ -48,26 +51,34 @@ class Moments(struct.PyTreeNode):
 def reward_scale(returns: Moments) -> Array:
     """The unit in which the critic works: the deviation of the running discounted return.
 
-    A tenth of the mean is added in quadrature, so returns that hardly vary stay within reach.
+    It is sqrt(var + (mean / 10)^2), so that returns which hardly vary do not become huge.
     """
     scale = jnp.sqrt(returns.var + (returns.mean / 10) ** 2)
     return jnp.where(scale == 0, 1, scale)
 
 
+def compensated_add(total: Array, error: Array, term: Array) -> tuple[Array, Array]:
+    """total + term, by Kahan's method: `error` carries what earlier additions rounded away."""
+    term = term + error
+    added = total + term
+    return added, term - (added - total)
+
+
 def running_sums(
-    start: Array, terms: Array, discount: ArrayLike, ended: Array
-) -> tuple[Array, Array]:
+    start: tuple[Array, Array], terms: Array, discount: ArrayLike, ended: Array
+) -> tuple[tuple[Array, Array], Array]:
     """R_t = discount R_{t-1} + term_t, restarting after each episode.
 
-    Returns the sum to carry into the next rollout, and every R_t.
+    Returns the sum and its rounding error, to `start` the next rollout with, and every R_t.
     """
 
-    def add(total: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        term, ended = now
-        total = discount * total + term
-        return jnp.where(ended, 0, total), total
+    def add(carried: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        (total, error), (term, ended) = discount * carried, now
+        total, error = compensated_add(total, error, term)
+        return jnp.where(ended, 0, jnp.stack([total, error])), total
 
-    return jax.lax.scan(add, start, (terms, ended))
+    (total, error), sums = jax.lax.scan(add, jnp.stack(start), (terms, ended))
+    return (total, error), sums
 
 
 def standardize_advantages(advantages: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Makes much out of one draw of random bits: each call to JAX's generator is slow to compile."""
+"""Noise and shuffles, derived from one batch of random bits: each draw is slow to compile."""
 
 import itertools
 import math
@@ -32,6 +32,11 @@ def permutations(round_keys: Array, size: int) -> Array:
     """
     base = next(d for d in range(math.isqrt(size), 0, -1) if size % d == 0)
     bases = (size // base, base)
+    if base < 4 or bases[0] > 8 * base:  # digits this unequal would mix poorly, so sort instead
+        ranks = jnp.arange(size, dtype=jnp.uint32)[None]
+        for round_ in range(ROUNDS):
+            ranks = _hash(ranks ^ round_keys[:, round_, None])
+        return jnp.argsort(ranks).astype(jnp.int32)
     digits = list(jnp.divmod(jnp.arange(size, dtype=jnp.uint32)[None], base))
     for round_ in range(ROUNDS):
         moved = round_ % 2
@@ -50,3 +55,8 @@ def _hash(x: Array) -> Array:
 
 def is_key(value: Any) -> bool:
     return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def keys_as_data(tree: Any) -> Any:
+    """`tree` with each JAX key as its raw numbers, which NumPy can hold."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, tree)

@@ -1,11 +1,10 @@
-"""Every setting, declared once: keywords, flags, TOML keys, help and checks all come from here.
+"""Every setting, declared once: keywords, flags, TOML keys, help and checks all come from here."""
 
-This module does not import JAX, so that the command line answers at once.
-"""
-
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import InitVar, dataclass
 from typing import Any
 
+from purejaxppo.errors import InputError, unknown
 from purejaxppo.settings.fields import inherited, setting
 
 MAX_BATCH = 2**24
@@ -14,12 +13,47 @@ MAX_SEED = 2**32 - 1
 MAX_UPDATES = 2**31 - 1
 # A flat list is one value of these, and not an axis.
 LIST_SETTINGS = ("hidden_sizes", "critic_hidden_sizes", "log_info")
+# What PureJaxRL, CleanRL and Stable-Baselines3 call them (docs/migrating.md).
+_OTHER_NAMES = {
+    "env": "env_name env_id",
+    "steps": "total_timesteps",
+    "seeds": "seed num_seeds",
+    "num_envs": "n_envs",
+    "rollout_steps": "num_steps n_steps",
+    "epochs": "update_epochs n_epochs n_critic_updates",
+    "minibatches": "num_minibatches batch_size",
+    "learning_rate": "lr",
+    "clip": "clip_eps clip_coef clip_range",
+    "value_clip": "clip_vloss clip_range_vf",
+    "entropy_coef": "ent_coef",
+    "stop_kl or max_kl": "target_kl",
+    "cg_steps": "cg_max_steps",
+    "fisher_fraction": "sub_sampling_factor",
+    "line_search_steps": "line_search_max_iter",
+    "line_search_shrink": "line_search_shrinking_factor",
+    "normalize_advantages": "norm_adv normalize_advantage",
+    "normalize_obs": "normalize_env",
+    "hidden_sizes": "net_arch",
+    "activation": "activation_fn",
+}
+
+
+def unknown_setting(typed: str, choices: Iterable[str]) -> InputError:
+    """For a keyword or a flag. Another library's name for a setting gets ours."""
+    kind = "flag" if typed.startswith("--") else "setting"
+    for ours, theirs in _OTHER_NAMES.items():
+        if typed.lstrip("-").replace("-", "_").lower() in theirs.split():
+            flags = " or ".join(f"--{name.replace('_', '-')}" for name in ours.split(" or "))
+            return InputError(f"Unknown {kind} {typed!r}; see {flags if kind == 'flag' else ours}.")
+    return unknown(kind, typed, choices)
 
 
 @dataclass(frozen=True)
 class LoopSettings:
     """What every algorithm has: the rollout, the advantages, the networks and the critic's fit."""
 
+    # No setting, but the names of those that were given (see Algorithm). It must come first.
+    _chosen: InitVar[frozenset[str]] = frozenset()
     num_envs: int = setting(16, "Environments stepped side by side in each run.", at_least=1)
     rollout_steps: int = setting(128, "Steps of each environment per update.", at_least=1)
     epochs: int = setting(
@@ -153,7 +187,12 @@ class RecordSettings:
 
     log_points: int = setting(100, "Rows of curves per run.", at_least=0, at_most=10_000_000)
     evaluations: int = setting(0, "Greedy evaluations per run.", at_least=0, at_most=100_000)
-    eval_episodes: int = setting(32, "Episodes per evaluation.", at_least=1, at_most=100_000)
+    eval_episodes: int = setting(
+        32,
+        "Episodes per evaluation, and for a final_return that is played.",
+        at_least=1,
+        at_most=100_000,
+    )
     keep_policies: int = setting(0, "Policies to keep per run.", at_least=0, at_most=10_000)
     tensorboard: bool = setting(False, "Write TensorBoard logs into the run folder.")
 

@@ -2,15 +2,6 @@
 
 from typing import Any
 
-# Their time limit is the task's own end, so there is no future to bootstrap from.
-_ENDED_BY_THE_CLOCK = (
-    "BernoulliBandit-misc",
-    "DiscountingChain-bsuite",
-    "Freeway-MinAtar",
-    "GaussianBandit-misc",
-    "PointRobot-misc",
-)
-
 _GAME = {"activation": "relu", "rollout_steps": 64, "epochs": 2}
 _GAME_PPO = {**_GAME, "num_envs": 128}
 _GAME_TRPO = {**_GAME, "num_envs": 64, "max_kl": 0.02, "fisher_fraction": 0.125}
@@ -116,6 +107,4 @@ def preset_settings(preset: str, env: str, algo: str) -> dict[str, Any]:
     settings = dict((_PAPER if preset == "paper" else _TUNED.get(env, {})).get(algo, {}))
     if env.endswith("-MinAtar"):  # as in gymnax's scores; on a CPU a CNN is far slower
         settings["network"] = "mlp"
-    if env in _ENDED_BY_THE_CLOCK:
-        settings["bootstrap_timeouts"] = False
     return settings

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purejaxppo.agent.agent import Agent, Inputs, Memories
-from purejaxppo.envs import Task
+from purejaxppo.envs.task import Task
 from purejaxppo.maths.branching import replace_where
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.normalize import Moments

@@ -28,11 +28,16 @@ SHAPING_SETTINGS = ("network", "hidden_sizes", "critic_hidden_sizes", "activatio
 class Architecture:
     """The SHAPING_SETTINGS of a run."""
 
-    network: Any = field(hash=False)  # "mlp", "cnn", "gru" or a Flax module
+    network: Any = field(compare=False)  # "mlp", "cnn", "gru" or a Flax module
     hidden_sizes: tuple[int, ...]
     critic_hidden_sizes: tuple[int, ...] | None
     activation: str
     for_cpu: bool = False
+    identity: Any = None  # stands for `network` in comparisons: its name, or its fingerprint
+
+    def __post_init__(self) -> None:
+        if isinstance(self.network, str):
+            object.__setattr__(self, "identity", self.network)
 
     @property
     def name(self) -> str:
@@ -49,9 +54,10 @@ class Architecture:
             )
         if self.network == "gru" and () in (self.hidden_sizes, self.critic_hidden_sizes):
             raise InputError("network=gru needs a hidden size: the last one is that of its memory.")
-        if isinstance(own := self.build("actor", observations), OwnModule):
-            own.check()
-        return self
+        if isinstance(self.network, str):
+            return self
+        traced_afresh = OwnModule(self.network, observations, MLP((), "tanh"), version=object())
+        return replace(self, identity=traced_afresh.checked_fingerprint())
 
     def sees_images(self, observations: Observations) -> bool:
         return self.network == "cnn" or (
@@ -69,7 +75,7 @@ class Architecture:
 
         head = MLP((), self.activation, self.for_cpu)
         if not isinstance(self.network, str):
-            return OwnModule(self.network, observations, head)
+            return OwnModule(self.network, observations, head, self.identity)
         if self.network == "gru":
             return GRU(feed_forward(_feed_forward_for(observations), sizes[:-1]), sizes[-1], head)
         return feed_forward(self.network, sizes)

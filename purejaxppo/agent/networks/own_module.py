@@ -5,12 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from purejaxppo.agent.networks.base import Memory, Params, Recurrent
 from purejaxppo.agent.networks.mlp import MLP
 from purejaxppo.agent.spaces import Observations, named_leaves
 from purejaxppo.errors import InputError, in_users_terms
+from purejaxppo.tracing.fingerprint import Fingerprint, code_version, fingerprint
 
 _TRIAL_ROWS = 7  # unlike the other sizes in a network, so that a mixed-up axis shows
 
@@ -20,6 +22,7 @@ class OwnModule(Recurrent):
     module: Any
     observations: Observations
     head: MLP
+    version: Any  # traces of the module are reused only under an equal one
 
     def init(self, key: Array, inputs: int, outputs: int, output_gain: float) -> Params:
         for_module, for_head = jax.random.split(key)
@@ -33,7 +36,8 @@ class OwnModule(Recurrent):
         if not self._is_recurrent:
             return ()
         # Through `apply`, so that the method can use what the module's `setup` has made.
-        memory = self.module.apply({}, method="initial_memory")
+        with code_version(self.version):
+            memory = self.module.apply({}, method="initial_memory")
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), memory)
 
     def encode(self, params: Params, features: Array) -> Any:
@@ -42,9 +46,10 @@ class OwnModule(Recurrent):
 
     def recur(self, params: Params, encoded: Any, memory: Memory) -> tuple[Array, Memory]:
         variables = {"params": params["module"]}
-        if self._is_recurrent:
-            return self.module.apply(variables, encoded, memory)
-        return self.module.apply(variables, encoded), memory
+        with code_version(self.version):
+            if self._is_recurrent:
+                return self.module.apply(variables, encoded, memory)
+            return self.module.apply(variables, encoded), memory
 
     def decode(self, params: Params, hidden: Array) -> Array:
         return self.head.apply(params["head"], hidden.astype(jnp.float32), ())[0]
@@ -53,7 +58,8 @@ class OwnModule(Recurrent):
     def activations(self) -> int:
         return 4 * self.observations.size + 128  # a guess: the module cannot be asked
 
-    def check(self) -> None:
+    def checked_fingerprint(self) -> Fingerprint:
+        """Raises InputError if the module breaks its contract."""
         from flax import linen
 
         name = getattr(self.module, "__name__", type(self.module).__name__)
@@ -82,8 +88,35 @@ class OwnModule(Recurrent):
             )
         with in_users_terms(name):  # dropout, for one, fails only outside `init`
             features = jax.ShapeDtypeStruct((_TRIAL_ROWS, self.observations.size), jnp.float32)
-            params = jax.eval_shape(lambda k: self.init(k, self.observations.size, 1, 1.0), key)
-            jax.eval_shape(self.apply, params, features, memory)
+            return fingerprint(self._exercise, key, features)
+
+    def trial_outputs(self) -> list[float]:
+        """Of two steps on fixed parameters and inputs. They tell one function from another."""
+
+        def wave(like: Any) -> Array:
+            """Numbers that look random, and that no release of JAX or NumPy will change."""
+            values = np.sin(np.arange(1, like.size + 1) ** 1.5).reshape(like.shape)
+            return (values / np.sqrt(np.prod(like.shape[:-1]))).astype(like.dtype)
+
+        def two_steps(params: Params, features: Array) -> Array:
+            _, memory = self.apply(params, features, self._blank_memory(_TRIAL_ROWS))
+            return self.apply(params, features, memory)[0]
+
+        size = self.observations.size
+        params = jax.eval_shape(lambda: self.init(jax.random.key(0), size, 3, 1.0))
+        features = 5 * wave(np.empty((_TRIAL_ROWS, size), np.float32))
+        with jax.core.eval_context(), jax.default_matmul_precision("highest"):
+            return np.ravel(jax.jit(two_steps)(jax.tree.map(wave, params), features)).tolist()
+
+    def _exercise(self, key: Array, features: Array) -> Any:
+        """All that training asks of the module: parameters, outputs and gradients."""
+
+        def loss(params: Params) -> tuple[Array, Memory]:
+            outputs, memory = self.apply(params, features, self._blank_memory(_TRIAL_ROWS))
+            return outputs.sum(), memory
+
+        params = self.init(key, self.observations.size, 1, 1.0)
+        return params, jax.value_and_grad(loss, has_aux=True)(params)
 
     @property
     def _is_recurrent(self) -> bool:
@@ -94,9 +127,10 @@ class OwnModule(Recurrent):
 
     def _first_call(self, key: Array, rows: int) -> tuple[Any, Any]:
         obs = self.encode(None, jnp.zeros((rows, self.observations.size), jnp.float32))
-        if self._is_recurrent:
-            return self.module.init_with_output(key, obs, self._blank_memory(rows))
-        hidden, variables = self.module.init_with_output(key, obs)
+        with code_version(self.version):
+            if self._is_recurrent:
+                return self.module.init_with_output(key, obs, self._blank_memory(rows))
+            hidden, variables = self.module.init_with_output(key, obs)
         return (hidden, ()), variables
 
 

@@ -41,7 +41,6 @@ class _Stepper:
     def __init__(self, simulation: Simulation) -> None:
         self.frames, self.model = simulation.frames, load_model(simulation.model_file)
         data = mujoco.MjData(self.model)
-        _stop_profiler()
         shapes = {name: getattr(data, name).shape for name in simulation.fields}
         ends = list(itertools.accumulate(map(math.prod, shapes.values())))
         self.width = ends[-1]
@@ -85,34 +84,36 @@ class _Simulators:
 
 
 class _Callers:
-    """Shares the cores among the threads that lately called at once. No result depends on it."""
+    """Shares the cores among the threads that lately called at once. No result depends on it.
+
+    While any is inside, MuJoCo's profiler is off: for these models it takes a third of a step.
+    """
 
     def __init__(self) -> None:
-        self.cores, self.inside, self.lately = usable_cores(), set[int](), 1.0
-        self.this_thread = threading.local()
+        self.cores, self.inside, self.lately = usable_cores(), 0, 1.0
+        self.this_thread, self.lock = threading.local(), threading.Lock()
+        # `set_mjcb_time(None)` only puts the profiler back, so it is cleared through C.
+        files = importlib.resources.files(mujoco).iterdir()
+        library = ctypes.CDLL(next(str(file) for file in files if "mujoco." in file.name))
+        self.timer = ctypes.c_void_p.in_dll(library, "mjcb_time")
 
     def __enter__(self) -> int:
         # Python would make a state for XLA's thread at each call and unmap it after, which stalls
         # every core. One more claim on that state, never released, makes it last.
         if not hasattr(self.this_thread, "claim"):
             self.this_thread.claim = ctypes.pythonapi.PyGILState_Ensure()
-        self.inside.add(threading.get_ident())
-        self.lately = max(len(self.inside), 0.999 * self.lately)
+        with self.lock:
+            if not self.inside:
+                self.usual_timer, self.timer.value = self.timer.value, None
+            self.inside += 1
+        self.lately = max(self.inside, 0.999 * self.lately)
         return self.cores // math.ceil(self.lately)
 
     def __exit__(self, *error: object) -> None:
-        self.inside.remove(threading.get_ident())
-
-
-def _stop_profiler() -> None:
-    """MuJoCo's bindings time each stage of each step, which for these models is a third of it.
-
-    `set_mjcb_time(None)` only puts that timer back, so it is cleared through the C interface.
-    """
-    if mujoco.get_mjcb_time() is None:  # a timer of the user's own stays
-        files = importlib.resources.files(mujoco).iterdir()
-        library = ctypes.CDLL(next(str(file) for file in files if "mujoco." in file.name))
-        ctypes.c_void_p.in_dll(library, "mjcb_time").value = None
+        with self.lock:
+            self.inside -= 1
+            if not self.inside:
+                self.timer.value = self.usual_timer
 
 
 _callers = _Callers()

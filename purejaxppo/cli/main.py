@@ -1,0 +1,186 @@
+"""The command line. Each command imports what it needs, so a mistake is refused at once."""
+
+import functools
+import os
+import shlex
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from purejaxppo.cli import flags
+from purejaxppo.cli.config_file import read_config, with_flags
+from purejaxppo.cli.imports import IMPORTABLE, is_import, with_objects
+from purejaxppo.errors import InputError
+from purejaxppo.settings.fields import as_list, read_switch
+from purejaxppo.system.files import local_path, write_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from purejaxppo.results.results import Results
+
+
+def console() -> None:
+    if (code := main()) == 130:  # after a second Ctrl-C, do not wait for the threads
+        sys.stdout.flush()
+        os._exit(code)
+    sys.exit(code)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        command, given = flags.parse(sys.argv[1:] if argv is None else argv)
+        commands: Any = {"train": train, "resume": resume, "eval": evaluate, "plot": plot}
+        return (commands | {"check": check, "list": list_choices})[command](**given) or 0
+    except BrokenPipeError:  # piped into `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        print(f"purejaxppo: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def train(config: str | None = None, **given: Any) -> None:
+    settings = with_flags(read_config(config), given) if config else given
+    draw = read_switch("plot", settings.pop("plot", False))
+    # With the process number, jobs started in the same second get folders of their own.
+    settings.setdefault("out", time.strftime(f"runs/%Y%m%d-%H%M%S-{os.getpid()}"))
+
+    from purejaxppo.sweep.api import run
+
+    results = _until_stopped(settings["out"], run, settings)
+    if not read_switch("dry_run", settings.get("dry_run", False)):
+        _report(results, settings["out"], draw)
+
+
+def resume(folder: str, plot: bool = False, **given: Any) -> None:
+    from purejaxppo.sweep import api
+
+    _report(_until_stopped(folder, functools.partial(api.resume, folder), given), folder, plot)
+
+
+def evaluate(
+    source: str,
+    episodes: Any = 100,
+    sample: bool = False,
+    seed: Any = 0,
+    env_params: Any = None,
+    out: str | None = None,
+    **named: Any,
+) -> None:
+    from purejaxppo.results import aggregate, results
+
+    how = f"{episodes} {'sampled' if sample else 'greedy'} episodes"
+    own = with_objects(named)
+    if local_path(source).is_file():
+        from purejaxppo.config.configure import make_setup
+        from purejaxppo.results.scoring import mean_returns
+        from purejaxppo.storage.policy_file import load_policy
+
+        policy = load_policy(source, own.get("network"))
+        if len(own.get("env", [])) != 1 or out is not None:
+            raise InputError("A policy file is scored with one --env, and without --out.")
+        setup = make_setup(own["env"][0], env_params=env_params, preset="none", network="mlp")
+        (mean,) = mean_returns([policy], setup, episodes, not sample, seed)
+        print(f"Mean return over {how}: {mean:.6g}")
+        return
+    if not all(map(is_import, named.get("env", []))) or env_params is not None:
+        raise InputError(
+            "A run folder is scored on its own environments; --env-params and another --env are "
+            "for a policy file."
+        )
+    if out is not None and local_path(out).exists():
+        raise InputError(f"{out} already exists; choose another --out.")
+    scores = results.load(source).evaluate(episodes, not sample, seed, **own)
+    _print_table(aggregate.per_task(scores, "eval_return"), f"Mean return over {how}")
+    if out is not None:
+        write_csv(local_path(out), scores)
+
+
+def plot(folders: list[str], y: str | None = None, x: str = "step", out: str | None = None) -> None:
+    from purejaxppo.results import plot, results, tables
+
+    loaded = {folder: results.load(folder) for folder in folders}
+    summary, curves = tables.combine({name: (r.summary, r.curves) for name, r in loaded.items()})
+    x = x.replace("-", "_")
+    name = f"final_return_by_{x}" if x != "step" else y or "curves"
+    path = out or Path(folders[0]).expanduser() / f"{name}.png"
+    plot.plot(summary, curves, path, y, x)
+    print(f"Figure: {path}")
+
+
+def check(**given: Any) -> int:
+    from purejaxppo.envs.check import ENVIRONMENTS, STEPS, check_env
+
+    problems = check_env(**with_objects(given))
+    print("\n".join(problems) or f"No problem found in {ENVIRONMENTS} x {STEPS:,} random steps.")
+    return 1 if problems else 0
+
+
+def list_choices() -> None:
+    import pandas as pd
+
+    from purejaxppo.envs.registry import SUITES, environment_ids
+    from purejaxppo.settings.declarations import ALGORITHM_SETTINGS
+    from purejaxppo.settings.presets import preset_settings
+
+    print("Environments, with what their presets set:")
+    for env in environment_ids():
+        by_text: dict[str, list[str]] = {}
+        for algo in ALGORITHM_SETTINGS:
+            preset = preset_settings("task", env, algo)
+            text = " ".join(f"{name}={flags.as_typed(value)}" for name, value in preset.items())
+            by_text.setdefault(text, []).append(algo)
+        if len(by_text) == 1:
+            print(f"  {env:26} {text}".rstrip())
+            continue
+        print(f"  {env}")
+        for text, algos in by_text.items():
+            if text:
+                print(f"    {', '.join(algos):24} {text}")
+    print(f"  With their extras: {', '.join(f'{suite}/ID' for suite in SUITES)}")
+    defaults = [
+        {"setting": name}
+        | dict.fromkeys(ALGORITHM_SETTINGS, "")
+        | {algo: flags.as_typed(setting.default) for algo, setting in by_algo.items()}
+        for name, by_algo in flags.algorithm_settings().items()
+    ]
+    print(f"\nAlgorithms, with their defaults:\n{pd.DataFrame(defaults).to_string(index=False)}")
+
+
+def _until_stopped(folder: str, train: Any, settings: dict[str, Any]) -> "Results":
+    try:
+        return train(**with_objects(settings))
+    except (KeyboardInterrupt, SystemExit):
+        if (Path(folder).expanduser() / "run.json").exists():
+            words = ["purejaxppo", "resume", folder]
+            for name in IMPORTABLE:
+                tables = [settings, *as_list(settings.get("configs"))]
+                named = (value for table in tables for value in as_list(table.get(name)))
+                own = list(dict.fromkeys(filter(is_import, named)))
+                words += [f"--{name}", *own] if own else []
+            print(f"Stopped. To go on: {shlex.join(words)}", file=sys.stderr)
+        raise
+
+
+def _report(results: "Results", folder: str, draw: bool) -> None:
+    from purejaxppo.devices.hosts import is_leader
+
+    if is_leader():
+        _print_table(results.aggregate(), "Final return")
+        print(f"Results: {folder}")
+        if draw:
+            path = Path(folder).expanduser() / "curves.png"
+            results.plot(path)
+            print(f"Figure: {path}")
+
+
+def _print_table(table: "pd.DataFrame", title: str) -> None:
+    quiet = [name for name in ("no_score", "unfinished") if not table[name].any()]
+    print(f"{title}: interquartile mean over seeds, with its 95% interval")
+    scores: Any = dict.fromkeys(("iqm", "low", "high"), "{:.5g}".format)
+    print(table.drop(columns=quiet).to_string(index=False, na_rep="-", formatters=scores))

@@ -1,0 +1,1 @@
+"""From what the user gave, or what a folder holds, to a checked `Plan`."""

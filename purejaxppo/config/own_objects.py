@@ -1,0 +1,112 @@
+"""Describes the user's own objects by what they compute, for the plan."""
+
+import dataclasses
+import functools
+import inspect
+import json
+from typing import Any
+
+import jax
+
+from purejaxppo.algorithms import ALGORITHMS
+from purejaxppo.algorithms.optimizers import checked_fingerprint
+from purejaxppo.envs.params import flatten, is_numeric
+from purejaxppo.envs.source import Source
+from purejaxppo.errors import in_users_terms
+from purejaxppo.maths.randomness import keys_as_data
+from purejaxppo.plan import OwnObject, holds_code
+from purejaxppo.settings.fields import settings_of
+from purejaxppo.storage.recognition import attributes, short
+from purejaxppo.tracing.fingerprint import Fingerprint, code_version, digest, fingerprint
+from purejaxppo.training.loop import Setup, collect, init
+
+DEFAULT = {"env": "params.", "algo": "default."}  # how the details of each name its defaults
+
+
+def trace_algorithm(setup: Setup) -> dict[str, Fingerprint]:
+    """Of the algorithm and the optimiser, if they are the user's own. This also checks them."""
+    kind, optimizer = type(setup.algo), setup.algo.optimizer
+    if kind in ALGORITHMS.values() and isinstance(optimizer, str):
+        return {}
+    # With the parts that are identified elsewhere, or that depend on the device, held fixed.
+    plain = setup.replace(
+        algo=setup.algo.replace(optimizer="adam"),
+        algo_version=object(),
+        architecture=dataclasses.replace(setup.architecture, for_cpu=False),
+    )
+
+    def first_problem(setup: Setup) -> tuple:
+        state, _, problem, _ = collect(setup, inspect.unwrap(init)(setup, jax.random.key(0)))
+        return state.agent, state.algo, problem
+
+    def learn(algo: Any, agent: Any, state: Any, problem: Any) -> tuple:
+        with code_version(object()):
+            return algo.init(agent), algo.update(agent, state, problem)
+
+    found = {}
+    with in_users_terms(kind.name):
+        agent, state, problem = jax.eval_shape(first_problem, plain)
+        if kind not in ALGORITHMS.values():
+            found["algo"] = fingerprint(learn, plain.algo, agent, state, problem)
+    if not isinstance(optimizer, str):
+        trained = [getattr(agent, role) for role in ("actor", "critic") if role in state]
+        found["optimizer"] = checked_fingerprint(optimizer, trained)
+    return found
+
+
+def identify(
+    source: Source,
+    params: Any,
+    chosen: dict[str, Any],
+    setup: Setup,
+    traces: dict[str, Fingerprint],
+) -> dict[str, OwnObject]:
+    """By the keyword that takes each. `chosen` are the settings of an algorithm object."""
+    own, architecture, kind = {}, setup.architecture, type(setup.algo)
+    computes = (setup.task.fingerprint.digest, repr(setup.observations), str(setup.actions))
+    if source.id is None:
+        details, defaults = _of_source(source)
+        own["env"] = OwnObject(source.name, details, digest(computes, setup.actions, defaults))
+    if not _can_be_stored(params, source.default_params):
+        details = _of_params(params)
+        own["env_params"] = OwnObject(
+            type(params).__name__, details, digest(computes, json.dumps(details))
+        )
+    if not isinstance(architecture.network, str):
+        details = attributes(architecture.network)
+        own["network"] = OwnObject(architecture.name, details, architecture.identity.digest)
+    if "algo" in traces:
+        details = {f"default.{name}": short(x.default) for name, x in settings_of(kind).items()}
+        added = {k: v for k, v in details.items() if k.removeprefix("default.") in vars(kind)}
+        details = added | {name: short(value) for name, value in chosen.items()}
+        own["algo"] = OwnObject(
+            kind.name, details, digest(traces["algo"].digest, json.dumps(added))
+        )
+    if "optimizer" in traces:
+        own["optimizer"] = OwnObject("an optax optimiser", {}, traces["optimizer"].digest)
+    return own
+
+
+@functools.lru_cache(maxsize=1)  # a sweep asks for each configuration in turn
+def _of_source(source: Source) -> tuple[dict[str, Any], str]:
+    defaults = _of_params(source.default_params)
+    return attributes(source.env, "env") | defaults, json.dumps(defaults)
+
+
+def _of_params(params: Any) -> dict[str, Any]:
+    return {name: short(keys_as_data(x)) for name, x in flatten(params, DEFAULT["env"]).items()}
+
+
+def _can_be_stored(params: Any, defaults: Any) -> bool:
+    """Whether JSON can give `params` back, as changes to `defaults`."""
+    values, usual = flatten(params), flatten(defaults)
+    return (
+        type(params) is type(defaults)
+        and values.keys() == usual.keys()
+        and all(
+            value is usual[name]
+            or (is_numeric(usual[name]) and is_numeric(value))
+            or not (holds_code(value) or hasattr(value, "dtype"))
+            for name, value in values.items()
+        )
+    )

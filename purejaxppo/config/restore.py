@@ -1,0 +1,159 @@
+"""Gives a stored plan its code back, from the objects that the user passes again."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from purejaxppo.agent.networks import SHAPING_SETTINGS
+from purejaxppo.algorithms import Algorithm
+from purejaxppo.algorithms.optimizers import RATE_SETTINGS, has_own_rate
+from purejaxppo.config.configure import Configurer, algorithm_class, chosen_settings
+from purejaxppo.config.own_objects import DEFAULT
+from purejaxppo.envs.params import flatten
+from purejaxppo.errors import InputError
+from purejaxppo.maths.randomness import keys_as_data
+from purejaxppo.plan import Configuration, OwnObject, Plan, holds_code, same
+from purejaxppo.settings.fields import as_list
+from purejaxppo.storage import migrations
+from purejaxppo.storage.folder import Folder
+from purejaxppo.storage.recognition import pick, short
+
+KEYWORDS = ("env", "env_params", "network", "algo", "optimizer")
+_ANY_NETWORK = {"preset": "none", "network": "mlp"}
+
+
+class Restorer:
+    def __init__(self, plan: Plan, own: dict[str, Any], code_changed: bool) -> None:
+        self.plan, self.code_changed = plan, code_changed
+        self.configurer = Configurer(check_envs=code_changed)
+        self.given = {keyword: as_list(own.get(keyword)) for keyword in KEYWORDS}
+        self.found: set[int] = set()  # the ids of those given that some configuration had
+
+    def restored(self, folder: Folder) -> Plan:
+        configurations = [self._restored(each, folder) for each in self.plan.configurations]
+        self.check_nothing_new()
+        return dataclasses.replace(self.plan, configurations=configurations)
+
+    def environment(self, stored: Configuration) -> Configuration:
+        """A configuration of which only the environment and its parameters count."""
+        env, params = self._environment(stored)
+        return self.configurer.configure(env, "pg", _ANY_NETWORK | {"env_params": params})
+
+    def check_nothing_new(self) -> None:
+        """What the sweep never had must not be passed over as if it had taken effect."""
+
+        def had(stored: Configuration, keyword: str, item: Any) -> bool:
+            if keyword == "env":
+                return stored.env_id == self.configurer.source(item).name
+            if keyword == "env_params":
+                return _among(keys_as_data(flatten(item)), stored.env_params)
+            if keyword == "algo":
+                is_built_in = "algo" not in stored.own and stored.algo == algorithm_class(item).name
+                return is_built_in and _among(chosen_settings(item), stored.settings)
+            return isinstance(item, str) and stored.settings.get(keyword) == item
+
+        for keyword, items in self.given.items():
+            for item in (item for item in items if id(item) not in self.found):
+                if not any(had(stored, keyword, item) for stored in self.plan.configurations):
+                    raise InputError(
+                        f"A stored sweep cannot change {keyword}, and never had the one given."
+                    )
+
+    def _restored(self, stored: Configuration, folder: Folder) -> Configuration:
+        env, params = self._environment(stored)
+        given = _changes(stored, "algo", stored.settings) | {"preset": "none", "env_params": params}
+
+        def configured(algo: Any, **changes: Any) -> Configuration:
+            settings = given | changes
+            idle = RATE_SETTINGS if has_own_rate(settings["optimizer"]) else ()
+            settings = {name: value for name, value in settings.items() if name not in idle}
+            return self.configurer.configure(env, algo, settings, adapt)
+
+        # One object after another, with built-in stand-ins for those that are yet to be found.
+        adapt, algo = stored.init_from is None or stored.init_from.adapt, stored.algo
+        given |= {"optimizer": "adam"}
+        if "network" in stored.own:
+            given = {name: value for name, value in given.items() if name not in SHAPING_SETTINGS}
+            given["network"] = self._pick(stored, "network", lambda x: configured("pg", network=x))
+        if "algo" in stored.own:
+            algo = self._pick(stored, "algo", lambda x: configured(_unchanged(x, stored)))
+        if "optimizer" in stored.own:
+            given["optimizer"] = self._pick(
+                stored, "optimizer", lambda x: configured(algo, optimizer=x)
+            )
+        start = stored.init_from and folder.policies / stored.init_from.file
+        now = configured(algo, steps=self.plan.extended_steps or stored.steps, init_from=start)
+        kept = {name: getattr(stored, name) for name in ("steps", "init_from", "seeds", "columns")}
+        return dataclasses.replace(now, **kept)
+
+    def _environment(self, stored: Configuration) -> tuple[Any, Any]:
+        def configured(env: Any, params: Any) -> Configuration:
+            return self.configurer.configure(env, "pg", _ANY_NETWORK | {"env_params": params})
+
+        def params_for(env: Any) -> Any:
+            if "env_params" in stored.own:
+                return self._pick(stored, "env_params", lambda params: configured(env, params))
+            defaults = keys_as_data(flatten(self.configurer.source(env).default_params))
+            changes = _changes(stored, "env", stored.env_params).items()
+            return {name: x for name, x in changes if not same(x, defaults.get(name))}
+
+        env = stored.env_id or self._pick(stored, "env", lambda x: configured(x, params_for(x)))
+        return env, params_for(env)
+
+    def _pick(self, stored: Configuration, keyword: str, configured: Callable) -> Any:
+        before, given = stored.own[keyword], self.given[keyword]
+        if keyword in ("network", "optimizer"):  # an algorithm object may hold them
+            holders = [algo for algo in self.given["algo"] if isinstance(algo, Algorithm)]
+            kinds = [algo for algo in self.given["algo"] if isinstance(algo, type)]
+            given = given + [getattr(algo, keyword) for algo in holders + kinds]
+        given = [item for item in given if not isinstance(item, str)]
+        failures = []
+
+        def describe(item: Any) -> OwnObject:
+            try:
+                now = configured(item).own.get(keyword, OwnObject("a built-in one", {}, ""))
+            except InputError as error:  # it may be the object of another configuration
+                failures.append(error)
+                return OwnObject("one that does not fit", {}, "")
+            if keyword == "optimizer" and before.fingerprint is None:
+                now = dataclasses.replace(now, details=migrations.optimizer_details(item))
+            if now.fingerprint == before.fingerprint:
+                self.found.add(id(item))
+            return now
+
+        described = {id(item): describe(item) for item in given}
+        if failures and len(failures) == len(given):
+            raise failures[0]
+        item = pick("sweep", keyword, before, given, lambda x: described[id(x)], self.code_changed)
+        self.found.add(id(item))
+        return item
+
+
+def _unchanged(algo: Any, stored: Configuration) -> Any:
+    """Its settings are arguments of its program, so its fingerprint does not cover them."""
+    for name, value in chosen_settings(algo).items():
+        now, used = short(value), short(stored.settings.get(name, value))
+        if not same(now, used) and not same(now, stored.own["algo"].details.get(name, used)):
+            raise InputError(
+                f"A stored sweep cannot change algo, and the one given has {name}={now!r} where "
+                f"it had {used!r}."
+            )
+    return algo
+
+
+def _changes(stored: Configuration, keyword: str, values: dict[str, Any]) -> dict[str, Any]:
+    """`values`, but for code, and for the defaults of the user's class, which it brings itself."""
+    details = stored.own[keyword].details if keyword in stored.own else {}
+
+    def is_default(name: str, value: Any) -> bool:
+        key, is_swept = (
+            DEFAULT[keyword] + name,
+            {name, f"env_params.{name}"} & stored.columns.keys(),
+        )
+        return key in details and not is_swept and same(short(value), details[key])
+
+    return {k: v for k, v in values.items() if not (holds_code(v) or is_default(k, v))}
+
+
+def _among(values: dict[str, Any], stored: dict[str, Any]) -> bool:
+    return all(name in stored and same(value, stored[name]) for name, value in values.items())

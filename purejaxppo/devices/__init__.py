@@ -1,0 +1,1 @@
+"""Compiles the loop for the cores, accelerators and hosts at hand."""

@@ -1,1 +1,0 @@
-"""Everything that touches files, the clock, the terminal or JAX's configuration."""

@@ -1,0 +1,161 @@
+"""The plan of a sweep. The runner, the stored run.json and the results all come from it.
+
+A *configuration* is one choice of environment, algorithm and settings. A *run* is a configuration
+with one seed. Runs are numbered from 0, in the order of their configurations.
+"""
+
+import dataclasses
+import functools
+import json
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from purejaxppo.settings.declarations import RecordSettings
+
+if TYPE_CHECKING:  # reading a folder's tables needs no JAX
+    from purejaxppo.agent.agent import Agent
+    from purejaxppo.training.loop import Setup
+
+FORMAT = 3  # of run folders and policy files
+OBJECT = "<object>"  # what JSON holds in place of code
+
+
+@dataclass(frozen=True)
+class OwnObject:
+    """Enough of a user's environment, algorithm, network or optimiser to know it again."""
+
+    name: str
+    details: dict[str, Any]  # its plain attributes, to say what differs
+    fingerprint: str | list[float] | None  # what it computes; without one, `details` must match
+    position: int = 0  # without a fingerprint: its place among those with the same details
+
+
+@dataclass(frozen=True)
+class Start:
+    """The policy that `init_from` gave."""
+
+    file: str  # in the folder's policies/
+    adapt: bool = True  # to the new task, as fine_tuning.py does
+
+
+@dataclass(frozen=True)
+class Configuration:
+    env_id: str | None  # None for the user's own
+    algo: str
+    steps: int
+    settings: dict[str, Any]
+    env_params: dict[str, Any]  # by dotted name
+    policy: dict[str, Any]  # as a policy file describes it
+    own: dict[str, OwnObject]  # by the keyword that takes each
+    init_from: Start | None = None
+    seeds: list[int] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)  # that tell it from the others
+    # These hold code, so they are neither stored nor pickled.
+    setup: "Setup | None" = None
+    start: "Agent | None" = None
+
+    @property
+    def batch_size(self) -> int:
+        return self.settings["num_envs"] * self.settings["rollout_steps"]
+
+    def updates(self, steps: Any) -> int:
+        return -(-int(steps) // self.batch_size)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        own = {keyword: OwnObject(**entry) for keyword, entry in stored["own"].items()}
+        start = stored["init_from"] and Start(**stored["init_from"])
+        return dataclasses.replace(cls(**stored), own=own, init_from=start)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each of its arrays has an entry per run."""
+
+    configurations: list[Configuration]
+    record: RecordSettings
+    extended_steps: int | None = None  # a resume's budget, in place of each configuration's
+    launches: list[dict[str, Any]] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __reduce__(self) -> tuple:
+        return self.from_json, (self.to_json(),)
+
+    def configuration(self, run: int) -> Configuration:
+        return self.configurations[self._index[run]]
+
+    def setup(self, run: int) -> "Setup":
+        setup = self.configuration(run).setup
+        assert setup is not None, "a stored plan has no code until config/restore.py gives it back"
+        return setup
+
+    def runs_of(self, position: int) -> np.ndarray:
+        return np.arange(*self._index.searchsorted([position, position + 1]))
+
+    def per_run(self, values: Any) -> np.ndarray:
+        """`values`, which has an entry per configuration."""
+        return np.asarray(values)[self._index]
+
+    @functools.cached_property
+    def seeds(self) -> np.ndarray:
+        return np.concatenate([each.seeds for each in self.configurations])
+
+    @functools.cached_property
+    def batch_sizes(self) -> np.ndarray:
+        return self.per_run([each.batch_size for each in self.configurations])
+
+    @functools.cached_property
+    def budgets(self) -> np.ndarray:
+        """In updates."""
+        steps = self.extended_steps
+        return self.per_run([each.updates(steps or each.steps) for each in self.configurations])
+
+    @functools.cached_property
+    def spans(self) -> np.ndarray:
+        """The updates over which log points are spread. A longer budget keeps their spacing."""
+        first = self.per_run([each.updates(each.steps) for each in self.configurations])
+        return np.minimum(first, self.budgets)
+
+    @functools.cached_property
+    def _index(self) -> np.ndarray:
+        sizes = [len(each.seeds) for each in self.configurations]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def to_json(self) -> dict[str, Any]:
+        cells = [
+            {name: value for name, value in vars(each).items() if name not in ("setup", "start")}
+            for each in self.configurations
+        ]
+        rest = {name: getattr(self, name) for name in ("record", "extended_steps", "launches")}
+        return as_json({"format": FORMAT, **rest, "cells": cells})
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        configurations = list(map(Configuration.from_json, stored["cells"]))
+        record = RecordSettings(**stored["record"])
+        return cls(configurations, record, stored["extended_steps"], stored["launches"])
+
+
+def as_json(value: Any) -> Any:
+    """`value` as it is stored: tuples and arrays become lists, and code becomes OBJECT."""
+    return json.loads(json.dumps(value, default=_plain, skipkeys=True))
+
+
+def holds_code(value: Any) -> bool:
+    return OBJECT in json.dumps(as_json(value))
+
+
+def same(first: Any, second: Any) -> bool:
+    """Equal once stored, where a tuple is a list, 1.0 is 1 and NaN is NaN."""
+    first, second = as_json(first), as_json(second)
+    return first == second or json.dumps(first) == json.dumps(second)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, OwnObject | Start | RecordSettings):
+        return dataclasses.asdict(value)
+    return value.tolist() if hasattr(value, "tolist") else OBJECT

@@ -1,0 +1,1 @@
+"""Reads what a sweep produced: tables, statistics, figures and scores."""

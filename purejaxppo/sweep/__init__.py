@@ -1,0 +1,1 @@
+"""Carries out a `Plan`: `run` and `resume`."""

@@ -1,0 +1,210 @@
+"""`run` and `resume`: check everything, then train."""
+
+import dataclasses
+import datetime
+import importlib.metadata
+import os
+import platform
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from purejaxppo.config.configure import read_settings
+from purejaxppo.config.expand import PER_RUN, expand
+from purejaxppo.config.restore import KEYWORDS, Restorer
+from purejaxppo.devices import hosts
+from purejaxppo.devices.compile_cache import persistent_cache
+from purejaxppo.errors import InputError
+from purejaxppo.plan import Plan
+from purejaxppo.settings.declarations import (
+    JobSettings,
+    RecordSettings,
+    RunSettings,
+    unknown_setting,
+)
+from purejaxppo.settings.fields import read_switch, settings_of
+from purejaxppo.storage.checkpoint import Checkpoint
+from purejaxppo.storage.folder import Folder
+from purejaxppo.storage.policy_file import Policy
+from purejaxppo.sweep.job import Job
+from purejaxppo.sweep.live import Callback, check_tensorboard
+from purejaxppo.system import signals
+from purejaxppo.system.limits import usable_cores
+
+if TYPE_CHECKING:  # pandas is slow to import, so it loads while the programs compile
+    from purejaxppo.results.results import Results
+
+_WHOLE_SWEEP = [
+    "out",
+    "callback",
+    "dry_run",
+    *settings_of(JobSettings),
+    *settings_of(RecordSettings),
+]
+
+
+def run(
+    env: Any = None,
+    algo: Any = "ppo-clip",
+    *,
+    out: str | os.PathLike | None = None,
+    callback: Callback | None = None,
+    dry_run: bool = False,
+    **settings: Any,
+) -> "Results":
+    """Train every combination of the environments, algorithms and settings, for each seed.
+
+    `env` is an id or an object with gymnax's interface; `algo` is "ppo-clip", "ppo-penalty",
+    "trpo", "pg" or an algorithm object. Any of them, and any setting, may be a list, which makes
+    it an axis of the sweep. `configs=[{...}, ...]` gives a sweep that is not a grid. With `out`,
+    results and checkpoints go to that folder. `callback` gets each new row of the curves as a
+    dict. `dry_run` prints the plan and trains nothing. docs/settings.md lists the settings.
+    """
+    folder = None if out is None else Folder(out)
+    record = RecordSettings(**_take(RecordSettings, settings))
+
+    def prepare() -> Job:
+        check_tensorboard(record, folder)
+        plan = Plan(expand({"env": env, "algo": algo, **settings}, _WHOLE_SWEEP), record)
+        if folder is not None and hosts.is_leader():
+            folder.check_unused()
+        return Job(_launched(plan), None, folder, job_settings)
+
+    def open_folder() -> None:
+        if folder is not None:
+            held.enter_context(folder.locked())
+            folder.check_unused()  # now that nobody else can be filling it
+            starts = {x.init_from.file: x.start for x in job.plan.configurations if x.init_from}
+            for file, start in starts.items():
+                Policy.of(start).save(folder.policies / file)
+            folder.write_plan(job.plan)
+
+    with _session(settings, callback) as (job_settings, held):
+        job = _prepared(prepare)
+        if read_switch("dry_run", dry_run):
+            from purejaxppo.sweep.dry_run import print_plan
+
+            print_plan(job)
+            return _results(job, None)
+        return _carried_out(job, open_folder, callback)
+
+
+def resume(
+    folder: str | os.PathLike,
+    *,
+    steps: int | float | str | None = None,
+    code_changed: bool = False,
+    callback: Callback | None = None,
+    **settings: Any,
+) -> "Results":
+    """Go on with the sweep in `folder` from its last checkpoint. `steps` changes its budget.
+
+    A folder holds no code, so a sweep that used your own `env`, `algo`, `env_params`, `network` or
+    `optimizer` needs them again. They must compute what they did, unless `code_changed` is true.
+    """
+    place, code_changed = Folder(folder), read_switch("code_changed", code_changed)
+    own = {keyword: settings.pop(keyword, None) for keyword in KEYWORDS}
+    record = _take(RecordSettings, settings)
+
+    def prepare() -> Job:
+        plan = place.read_plan()
+        stored = {"out", *PER_RUN, *(name for x in plan.configurations for name in x.settings)}
+        for name in settings:
+            if name in stored:
+                raise InputError(f"A resume cannot change {name}; start a new sweep for that.")
+            raise unknown_setting(name, ["steps", "code_changed", *KEYWORDS, *_WHOLE_SWEEP[3:]])
+        checkpoint = place.read_checkpoint(plan)
+        if checkpoint is None and (place.path / "curves.csv").exists():
+            raise InputError(f"{place.shown} holds results but no checkpoint, so it cannot go on.")
+        plan = dataclasses.replace(plan, record=dataclasses.replace(plan.record, **record))
+        check_tensorboard(plan.record, place)
+        plan = plan if steps is None else _with_budget(plan, steps, checkpoint)
+        plan = Restorer(plan, own, code_changed).restored(place)
+        return Job(_launched(plan, code_changed), checkpoint, place, job_settings)
+
+    with _session(settings, callback) as (job_settings, held):
+        _prepared(place.read_plan)
+        hosts.on_leader(held.enter_context, place.locked())
+        job = _prepared(prepare)
+        return _carried_out(job, lambda: place.write_plan(job.plan), callback)
+
+
+@contextmanager
+def _session(settings: dict[str, Any], callback: Any) -> Iterator[tuple[JobSettings, ExitStack]]:
+    """All that a job changes in the process is changed here, and put back at its end."""
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function, not {callback!r}.")
+    job_settings = JobSettings(**_take(JobSettings, settings))
+    if job_settings.distributed:
+        hosts.join()
+    with signals.deferred(), persistent_cache(), ExitStack() as held:
+        yield job_settings, held
+
+
+def _prepared(prepare: Callable[[], Any]) -> Any:
+    return hosts.on_all_hosts(signals.interruptible()(prepare))
+
+
+def _carried_out(job: Job, open_folder: Callable[[], None], callback: Any) -> "Results":
+    try:
+        with closing(job.compiler):
+            job.run(open_folder, callback)
+    except BaseException as stop:
+        if job.checkpoint.updates.any():
+            with suppress(AttributeError):  # an exception with slots
+                stop.results = _results(job, job.folder)  # type: ignore[attr-defined]
+            if job.folder is None:
+                stop.add_note(
+                    "The results so far are this exception's `results`: in a notebook, "
+                    "`sys.last_value.results`."
+                )
+        raise
+    return _results(job, job.folder)
+
+
+def _results(job: Job, folder: Folder | None) -> "Results":
+    from purejaxppo.results.results import Results
+
+    return Results.of(job.plan, job.latest(), folder, seconds=job.seconds, _kept=job.kept)
+
+
+def _with_budget(plan: Plan, steps: Any, checkpoint: Checkpoint | None) -> Plan:
+    if any("budget" in each.columns for each in plan.configurations):
+        raise InputError("steps is an axis of this sweep, so one new budget cannot stand for it.")
+    plan = dataclasses.replace(plan, extended_steps=settings_of(RunSettings)["steps"].read(steps))
+    if checkpoint is not None and (checkpoint.updates > plan.budgets).any():
+        done = (checkpoint.updates * plan.batch_sizes).max()
+        raise InputError(f"steps must be at least the {done:,} that are done.")
+    return plan
+
+
+def _launched(plan: Plan, code_changed: bool = False) -> Plan:
+    """With a record of what the results depend on beside the settings."""
+    versions = {"python": platform.python_version()}
+    packages = ["purejaxppo", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy"]
+    for package in packages + [name for name in ("mujoco", "gymnasium") if name in sys.modules]:
+        with suppress(importlib.metadata.PackageNotFoundError):  # run from a checkout
+            versions[package] = importlib.metadata.version(package)
+    launch = {
+        "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "versions": versions,
+        "device": jax.local_devices()[0].device_kind,
+        "devices": jax.device_count(),
+        "cores": usable_cores(),
+        "hosts": jax.process_count(),
+        "architecture": platform.machine(),
+        "matmul_precision": jax.config.values["jax_default_matmul_precision"] or "default",
+        "x64": jax.config.values["jax_enable_x64"],
+        "code_changed": code_changed,
+    }
+    return dataclasses.replace(plan, launches=[*plan.launches, launch])
+
+
+def _take(owner: type, settings: dict[str, Any]) -> dict[str, Any]:
+    declared = settings_of(owner)
+    return read_settings(
+        declared, {name: settings.pop(name) for name in declared.keys() & settings}
+    )

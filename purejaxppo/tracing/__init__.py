@@ -1,0 +1,1 @@
+"""When a compiled program may be reused, and how many are kept."""

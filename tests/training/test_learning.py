@@ -1,0 +1,20 @@
+import pytest
+
+import purejaxppo as pp
+
+ALGOS = ["ppo-clip", "ppo-penalty", "trpo"]
+
+
+def test_the_defaults_learn_cartpole_quickly():
+    results = pp.run("CartPole-v1", ALGOS, seeds=2, steps=150_000, preset="none", progress=False)
+    assert (results.aggregate().iqm >= 475).all(), results
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "score"), [("CartPole-v1", 475), ("Acrobot-v1", -100), ("Pendulum-v1", -200)]
+)
+def test_the_defaults_reach_their_scores_with_no_preset(env, score):
+    results = pp.run(env, ALGOS, seeds=8, preset="none", progress=False)
+    assert (results.aggregate().iqm >= score).all(), results
+    assert (results.summary.status == "ok").all()
