@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import tempfile
 
@@ -9,8 +10,16 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="purejaxppo-tests-")
     os.environ["XDG_CACHE_HOME"] = _cache.name
 os.environ.setdefault("MPLCONFIGDIR", os.path.join(os.environ["XDG_CACHE_HOME"], "matplotlib"))
-# Compiling is most of these tests' time. `pp.run` sets its own level, so it is tested as it ships.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+# Compiling is most of these tests' time, and these flags cut it to a third. The slow tier and the
+# benchmarks compile as users do.
+_QUICK_FLAGS = " --xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if importlib.metadata.version("jax").startswith("0.10."):
+    _QUICK_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+
+
+def pytest_configure(config):
+    flags = _QUICK_FLAGS if config.option.markexpr != "slow" else _QUICK_FLAGS.split()[0]
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}"
 
 
 @pytest.fixture(params=["ppo-clip", "ppo-penalty", "trpo", "pg"])

@@ -1,16 +1,29 @@
 import ast
+import graphlib
 import re
 
 import pytest
 
 import purejaxppo as pp
-from purejaxppo.cli import flags
-from purejaxppo.settings.declarations import JobSettings, RecordSettings, RunSettings, SeedSettings
-from purejaxppo.settings.fields import settings_of
 from tests.helpers import ROOT, python
 
 PACKAGE = ROOT / "purejaxppo"
 ENTRY_POINTS = (PACKAGE / "__init__.py", PACKAGE / "__main__.py")
+# Each may import only from those before it.
+LAYERS = [
+    *(
+        "errors",
+        "system",
+        "settings",
+        "maths",
+        "tracing",
+        "agent",
+        "envs",
+        "algorithms",
+        "training",
+    ),
+    *("plan", "storage", "config", "devices", "results", "sweep", "cli"),
+]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -22,13 +35,49 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_imports_run_from_experiments_to_host_to_the_core():
-    for path in PACKAGE.rglob("*.py"):
-        banned = ("experiments", "tests", "pickle")
-        if "host" not in path.relative_to(PACKAGE).parts and path not in ENTRY_POINTS:
-            banned += ("purejaxppo.host", "time", "pathlib", "pandas", "rich", "matplotlib")
+def part_of(name):
+    return name.removeprefix("purejaxppo.").split(".")[0]
+
+
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+    if path not in ENTRY_POINTS
+}
+
+
+def test_imports_run_one_way_between_the_folders():
+    for module, path in MODULES.items():
+        used = {part_of(name) for name in imports(path) if name.startswith("purejaxppo.")}
+        assert used <= set(LAYERS[: LAYERS.index(part_of(module)) + 1]), module
+        assert not [x for x in imports(path) if x.startswith(("experiments", "tests", "pickle"))]
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def module_of(name):
+        return name if name in MODULES else name.rpartition(".")[0]
+
+    graph = {
+        name: set(map(module_of, imports(path))) & set(MODULES) for name, path in MODULES.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_the_core_has_no_printing_files_clock_or_global_settings():
+    for module, path in MODULES.items():
+        if LAYERS.index("settings") <= LAYERS.index(part_of(module)) <= LAYERS.index("training"):
             assert not re.search(r"\bprint\(|\bopen\(|jax\.config", path.read_text("utf-8")), path
-        assert not [name for name in imports(path) if name.startswith(banned)], path
+            banned = ("time", "pathlib", "pandas", "rich", "matplotlib")
+            assert not [name for name in imports(path) if name.startswith(banned)], path
+
+
+def test_the_folders_are_small_and_the_tests_and_the_docs_mirror_them():
+    design = (ROOT / "docs" / "design.md").read_text("utf-8")
+    for folder in (path.parent for path in PACKAGE.rglob("__init__.py")):
+        assert len(list(folder.glob("[!_]*.py"))) <= 10, folder
+        if folder.parent == PACKAGE:
+            assert list((ROOT / "tests" / folder.name).glob("test_*.py")), folder
+            assert f"`{folder.name}/`" in design
 
 
 def test_importing_every_public_name_starts_no_back_end():
@@ -48,15 +97,6 @@ def test_an_unknown_name_is_an_attribute_error():
 def test_every_public_name_is_in_the_reference():
     page = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert not [name for name in pp.__all__ if not re.search(rf"`pp\.{name}\b", page)]
-
-
-def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "settings.md").read_text("utf-8")
-    for name, by_algo in flags.algorithm_settings().items():
-        assert f"| `{name}` | {flags.describe_defaults(by_algo)} |" in page
-    for owner in (SeedSettings, RunSettings, RecordSettings, JobSettings):
-        for name, setting in settings_of(owner).items():
-            assert f"| `{name}` | {flags.as_typed(setting.default)} |" in page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

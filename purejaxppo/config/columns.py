@@ -16,11 +16,18 @@ class Labels:
 
     def __init__(self) -> None:
         self._namesakes = defaultdict[str, list[Any]](list)
+        self._by_id: dict[int, str] = {}
 
     def unique(self, name: str, identity: Any) -> str:
         if identity not in (known := self._namesakes[name]):
             known.append(identity)
         return f"{name} #{number + 1}" if (number := known.index(identity)) else name
+
+    def of_object(self, value: Any, name: str, identity: Any) -> str:
+        """`identity` counts when `value` is first seen; in another configuration it may differ."""
+        if id(value) not in self._by_id:
+            self._by_id[id(value)] = self.unique(name, identity)
+        return self._by_id[id(value)]
 
     def of(self, value: Any, identity: Any = None) -> Any:
         """`value` as a table shows it: a number, a switch or text."""
@@ -37,7 +44,7 @@ class Labels:
         else:
             unnamed = "optimizer" if hasattr(value, "update") else type(value).__name__
             name = getattr(getattr(value, "func", value), "__name__", unnamed)
-        return self.unique(name, identity or id(value))
+        return self.of_object(value, name, identity or id(value))
 
 
 def with_columns(

@@ -68,7 +68,7 @@ def _configurations(
     products: list[_Grid], configurer: Configurer
 ) -> tuple[list[Configuration], list[dict[str, Any]]]:
     """Each point of each grid, and a row with the labels of all its values."""
-    labels, env_labels, configurations, rows = Labels(), dict[int, str](), [], []
+    labels, configurations, rows = Labels(), [], []
     axes_used, axes_idle = set[str](), set[str]()
     for env, algo, axes, seeds in products:
         kind = algorithm_class(algo)
@@ -88,14 +88,8 @@ def _configurations(
             axes_used |= axes.keys() - idle
             if any(place for name, place in zip(axes, places, strict=True) if name in idle):
                 continue
-            if id(env) not in env_labels:
-                env_labels[id(env)] = labels.unique(
-                    configurer.source(env).name, made.own.get("env")
-                )
-            row: dict[str, Any] = {
-                "env": env_labels[id(env)],
-                "algo": labels.unique(kind.name, kind),
-            }
+            name = labels.of_object(env, configurer.source(env).name, made.own.get("env"))
+            row: dict[str, Any] = {"env": name, "algo": labels.unique(kind.name, kind)}
             row |= {name: labels.of(x, made.own.get(name)) for name, x in made.settings.items()}
             row |= {"steps": made.steps, "preset": point.get("preset", "task")}
             row |= {"init_from": "none" if start is None else str(start)}

@@ -97,7 +97,15 @@ class Restorer:
             changes = _changes(stored, "env", stored.env_params).items()
             return {name: x for name, x in changes if not same(x, defaults.get(name))}
 
-        env = stored.env_id or self._pick(stored, "env", lambda x: configured(x, params_for(x)))
+        def to_recognise(env: Any) -> Configuration:
+            try:
+                return configured(env, params_for(env))
+            except InputError:  # with another environment they compute something else, so blame it
+                if "env_params" not in stored.own or not self.given["env_params"]:
+                    raise
+                return configured(env, self.given["env_params"][0])
+
+        env = stored.env_id or self._pick(stored, "env", to_recognise)
         return env, params_for(env)
 
     def _pick(self, stored: Configuration, keyword: str, configured: Callable) -> Any:

@@ -74,6 +74,14 @@ class Machine:
         )
         return options if self.is_cpu else ()
 
+    @property
+    def brief_options(self) -> Options:
+        """For a program that runs so briefly that compiling it takes longer."""
+        options: Options = (("xla_cpu_parallel_codegen_split_count", 1),)
+        if jax.__version_info__ < (0, 11):  # its older code generator takes half the time
+            options += (("xla_cpu_use_fusion_emitters", False),)
+        return self.one_core_options + options if self.is_cpu else ()
+
     def solo_workers(self, setup: Setup, runs: int) -> int:
         """How many workers get a client of their own (see solo.py): all of them, or none."""
         busy = self.is_cpu and jax.device_count() == 1 and 1 < self.threads <= runs

@@ -59,7 +59,9 @@ class Compiler:
         stops = np.zeros(STOPS_PER_CHUNK, np.int32)
 
         def lower(function: Callable, *args: Any, on: tuple = machine.devices) -> Any:
-            return _lower(function, args, on, width, options)
+            return _lower(
+                function, args, on, width, options if function is advance else machine.brief_options
+            )
 
         chunk = (setup, carry, stops, stops.astype(bool))
         jobs = [self.pool.submit(lower(start, setup, np.uint32(0)).compile)]
@@ -81,8 +83,14 @@ class Compiler:
                     )
                 fits = even_width(-(-runs // len(machine.devices)), width * machine.memory // most)
                 return self.training(setup, carry, runs, episodes, fits)()
+            compiled = list(map(_for_any_thread, compiled))
             if solo:  # after the first, so that the copies find it in the cache
-                compiled[1] = Solo([compiled[1], *self.pool.map(lambda x: x.compile(), copies)])
+                compiled[1] = Solo(
+                    [
+                        compiled[1],
+                        *map(_for_any_thread, self.pool.map(lambda x: x.compile(), copies)),
+                    ]
+                )
             size = width * len(machine.devices)
             return Program(size, compiled[0], compiled[1], compiled[2] if episodes else None, most)
 
@@ -90,11 +98,12 @@ class Compiler:
 
     def play(self, evaluations: list[Evaluation]) -> list[Future]:
         """Starts on `evaluations`, all of one shape. In order, the futures give their returns."""
-        devices, options = self.machine.devices, self.machine.one_core_options
+        devices, options = self.machine.devices, self.machine.brief_options
         share = -(-len(evaluations) // len(devices))
         width = 1 if self.machine.is_cpu else even_width(share, _MOST_EVALUATED)
         began = time.perf_counter()
         program = _lower(mean_return, (evaluations[0],), devices, width, options).compile()
+        program = _for_any_thread(program)
         self.seconds += time.perf_counter() - began
         size = width * len(devices)
 
@@ -146,6 +155,18 @@ def _spread(
         )
         sharding = jax.NamedSharding(mesh, by_run)
     return jax.jit(program, in_shardings=sharding, compiler_options=dict(options))
+
+
+def _for_any_thread(compiled: Callable) -> Any:
+    """`jax.enable_x64` holds for one thread, and decides how a call's arguments are read."""
+    x64 = jax.config.values["jax_enable_x64"]
+
+    @functools.wraps(compiled, (), ())
+    def call(*args: Any) -> Any:
+        with jax.enable_x64(x64):
+            return compiled(*args)
+
+    return call
 
 
 def _device_bytes(compiled: Any) -> int:

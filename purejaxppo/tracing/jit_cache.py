@@ -26,6 +26,7 @@ def keep_latest(count: int) -> Callable[[Callable], Any]:
 
     def decorate(make: Callable) -> Any:
         @functools.lru_cache(count)
+        @functools.wraps(make, updated=())
         def cached(*key: Hashable) -> Callable:
             _, misses, _, size = cached.cache_info()
             if size == count and misses % min(count, 16) == 0:

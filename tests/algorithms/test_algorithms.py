@@ -9,12 +9,13 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import purejaxppo as pp
+from purejaxppo.algorithms import minibatch
 from purejaxppo.algorithms.base import FirstOrder, Problem
 from purejaxppo.algorithms.minibatch import Batch, descend
 from purejaxppo.algorithms.optimizers import Learner, start_optimizer, take_step
 from purejaxppo.algorithms.ppo import KL_COEF_RANGE
 from tests.helpers import BATCH, assert_identical, start
-from tests.toy_envs import Target
+from tests.toy_envs import Picture, Target
 
 
 def prepare(algo, scale=1.0, **settings):
@@ -168,3 +169,28 @@ def test_the_plain_gradient_s_step_size_follows_the_kl(target, factor):
     assert (metrics["step_size"], state["step_size"]) == pytest.approx((0.02, 0.02 * factor))
     # Adam's first step is the step size itself.
     np.testing.assert_allclose(np.abs(after.actor["log_std"]), 0.02, rtol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["trpo", "pg", "ppo-penalty"])
+def test_an_update_in_pieces_is_the_update_at_once(name, monkeypatch):
+    algo, agent, state, problem = prepare(
+        name, **({"fisher_fraction": 1} if name == "trpo" else {})
+    )
+    whole = update(algo, agent, state, problem)
+    monkeypatch.setattr(minibatch, "PIECE_BYTES", 25 * agent.bytes_per_row)  # 64 = 25 + 25 + 14
+    pieces = jax.jit(lambda *args: algo.update(*args))(agent, state, problem)
+    np.testing.assert_allclose(
+        ravel_pytree(pieces)[0], ravel_pytree(whole)[0], rtol=2e-3, atol=2e-5
+    )
+
+
+@pytest.mark.slow
+def test_on_large_images_every_algorithm_needs_about_the_memory_of_ppo_clip():
+    def needs(name):
+        setup = pp.make_setup(Picture((84, 84, 4)), name)
+        state = jax.eval_shape(pp.init, setup, jax.random.key(0))
+        program = jax.jit(pp.train, static_argnums=2).lower(setup, state, 1).compile()
+        return program.memory_analysis().temp_size_in_bytes
+
+    clip = needs("ppo-clip")
+    assert max(map(needs, ["trpo", "pg", "ppo-penalty"])) < 1.5 * clip

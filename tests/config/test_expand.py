@@ -113,6 +113,7 @@ def test_a_budget_is_rounded_up_to_a_whole_update(steps, updates):
         ({"env": None}, "No environment"),
         ({"algo": "ppo"}, "algorithm 'ppo'; the nearest is 'ppo-clip'"),
         ({"gama": 0.9}, "setting 'gama'; the nearest is 'gamma'"),
+        ({"ENT_COEF": 0.1}, "see entropy_coef"),
         ({"log_point": 3}, "the nearest is 'log_points'"),
         ({"max_kl": 0.1}, "max_kl is a setting of trpo, not of ppo-clip"),
         ({"gamma": [0.9, 1.5]}, "gamma must be at least 0 and at most 1, not 1.5"),

@@ -221,3 +221,24 @@ def test_a_folder_cannot_name_code_to_import(tmp_path):
     manifest.write_text(manifest.read_text().replace("CartPole-v1", "tests.toy_envs:Sign"))
     with pytest.raises(pp.InputError, match="Unknown environment"):
         pp.resume(tmp_path)
+
+
+def test_an_optimiser_may_treat_the_real_parameters_differently():
+    def labels(params):
+        return jax.tree.map_with_path(lambda path, _: "bias" in str(path[-1]), params)
+
+    optimizer = optax.partition({True: optax.sgd(0.1), False: optax.set_to_zero()}, labels)
+    masked = optax.masked(optax.sgd(0.1), [{"weight": True, "bias": False}] * 2)
+    start(Sign(), "trpo", optimizer=masked)
+    setup, before = start(Sign(), optimizer=optimizer)
+    (old, *_), (new, *_) = (x.agent.critic for x in (before, pp.train(setup, before, 1)[0]))
+    assert (old["weight"] == new["weight"]).all() and (old["bias"] != new["bias"]).all()
+
+
+def test_settings_that_a_module_lacks_are_empty_in_its_rows(monkeypatch):
+    monkeypatch.setattr("purejaxppo.sweep.dry_run.print_plan", lambda job: None)
+    results = run(network=["mlp", Body()], activation=["tanh", "relu"], dry_run=True)
+    assert results.summary.activation.fillna("").tolist() == ["tanh", "relu", ""]
+    assert "activation" not in results.manifest["cells"][2]["settings"]
+    with pytest.raises(pp.InputError, match="activation is swept, but"):
+        run(network=Body(), activation=["tanh", "relu"])

@@ -115,3 +115,22 @@ def test_the_command_fails_on_a_problem(capsys):
     assert main(["check", "--env=tests.toy_envs:Sign"]) == 0
     assert main(["check", "--env=tests.toy_envs:Sign", "--env-params", "nan_at=2"]) == 1
     assert "first at step 2" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (observing(lambda state: jnp.array([np.random.rand()])), "same key gives different"),
+        (stepping(lambda o, s, *x: (o, s.replace(time=0), *x)), "add 1 to state.time"),
+        (broken(Choices, get_obs=lambda *_: {"action_mask": jnp.arange(6) > 3}), "no legal action"),
+        (
+            observing(
+                lambda state: jnp.int32(state.time), observation_space=lambda *_: spaces.Discrete(3)
+            ),
+            "outside observation_space's 0 to 2",
+        ),
+    ],
+)
+def test_what_would_spoil_training_is_refused_by_training_too(env, message):
+    with pytest.raises(pp.InputError, match=message):
+        pp.run(env)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
+import purejaxppo as pp
 from purejaxppo.maths import objectives
 from purejaxppo.maths.distributions import Categorical
 
@@ -58,3 +59,12 @@ def test_value_loss(value, clip, loss):
     assert objectives.value_loss(jnp.float32(value), 1.0, 0.0, clip) == pytest.approx(
         loss, rel=1e-5
     )
+
+
+def test_shapes_that_would_broadcast_by_mistake_are_refused():
+    column, row = np.ones((3, 1)), np.ones(3)
+    for function in (objectives.surrogate, objectives.policy_gradient, objectives.importance_ratio):
+        with pytest.raises(AssertionError, match="different shapes"):
+            function(column, row)
+    with pytest.raises(AssertionError, match="different shapes"):
+        pp.advantages.gae(row, column, row, False, row, 0.9, 0.9)

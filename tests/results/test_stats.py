@@ -9,10 +9,13 @@ from purejaxppo.results import aggregate, stats
 
 
 def trimmed(*samples, axis=-1):
-    return scipy.stats.trim_mean(np.concatenate(samples, axis), 0.25, axis)
+    """Agarwal et al.'s IQM, of a table with as many runs for each task."""
+    runs = np.lcm.reduce([sample.shape[axis] for sample in samples])
+    table = [np.repeat(sample, runs // sample.shape[axis], axis) for sample in samples]
+    return scipy.stats.trim_mean(np.concatenate(table, axis), 0.25, axis)
 
 
-@pytest.mark.parametrize("sizes", [(2,), (7,), (30,), (9, 14, 20), (3000,)])
+@pytest.mark.parametrize("sizes", [(2,), (7,), (30,), (9, 9, 9), (6, 10, 20), (3000,)])
 def test_iqm_and_its_interval_match_scipy(sizes):
     rng = np.random.default_rng(0)
     strata = [rng.normal(3 * task, 1, size) for task, size in enumerate(sizes)]
@@ -70,16 +73,16 @@ def summary():
 
 def test_every_aggregate_counts_the_diverged(summary):
     each = aggregate.per_task(summary)
-    assert (each.iqm.tolist(), each.diverged.tolist()) == ([1, 9, 300, 300], [0, 0, 1, 0])
+    assert (each.iqm.tolist(), each.diverged.tolist()) == ([1, 9, -np.inf, 300], [0, 0, 1, 0])
     pooled = aggregate.across_tasks(summary, None)
-    assert pooled.iqm.tolist() == pytest.approx([0.7 / 3, 0.9]) and pooled.diverged.tolist() == [
+    assert pooled.iqm.tolist() == pytest.approx([0.1, 0.9]) and pooled.diverged.tolist() == [
         1,
         0,
     ]
     pooled = aggregate.across_tasks(summary, {"a": (0, 1), "b": (0, 100)})
-    assert pooled.iqm.tolist() == pytest.approx([5 / 3, 6.5])
+    assert pooled.iqm.tolist() == pytest.approx([1, 6.5])
     compared = aggregate.compare(summary, "y", "x")
-    assert (compared["probability"], compared["diverged"]) == (0.75, 1)
+    assert (compared["probability"], compared["diverged"]) == (0.875, 1)
 
 
 def test_a_comparison_must_name_one_configuration(summary):
@@ -98,10 +101,75 @@ def test_the_best_settings_by_each_score():
     curves = pd.DataFrame(
         {"run": np.repeat(range(4), 2), "episode_return": [0, 3, 2, 2, 9, 9, 0, 0]}
     )
-    results = pp.Results(summary, curves, {}, {}, None, None)
+    results = pp.Results(summary, curves, None, None, None)
     assert results.best()[["gamma", "iqm"]].values.tolist() == [[0.1, 3], [0.4, 0]]
     assert results.best("mean_return")[["gamma", "iqm"]].values.tolist() == [[0.2, 2], [0.4, 0]]
     with pytest.raises(InputError, match="evaluations=1"):
         results.best("eval_return")
     curves["eval_return"] = [7, 1, 0, 5, 9, np.nan, np.nan, 4]
-    np.testing.assert_array_equal(results.aggregate(score="eval_return").iqm, [1, 5, np.nan, 4])
+    np.testing.assert_array_equal(results.aggregate(score="eval_return").iqm, [1, 5, -np.inf, 4])
+
+
+def runs_with(scores):
+    """`scores` has a list for each (env, algo), in which None is a run that diverged."""
+    rows = [(env, algo, x) for (env, algo), seeds in scores.items() for x in seeds]
+    table = pd.DataFrame(rows, columns=["env", "algo", "final_return"]).astype(
+        {"final_return": float}
+    )
+    return table.assign(status=np.where(table.final_return.isna(), "diverged", "ok"), finished=True)
+
+
+def test_a_diverged_run_ranks_last():
+    summary = runs_with({("a", "x"): [1, 2, 3, None], ("a", "y"): [9, 9, None, None]})
+    assert aggregate.per_task(summary).iqm.tolist() == [1.5, -np.inf]
+    assert aggregate.per_task(summary).low.tolist() == [-np.inf, -np.inf]
+    assert aggregate.best(summary.assign(algo="x", gamma=summary.algo)).gamma.tolist() == ["x"]
+
+
+def test_winning_one_task_and_diverging_on_the_other_is_a_draw():
+    scores = {("a", "x"): [5, 6], ("a", "y"): [1, 2], ("b", "x"): [None] * 2, ("b", "y"): [1, 2]}
+    compared = aggregate.compare(runs_with(scores), "x", "y")
+    assert [compared[k] for k in ("probability", "first_diverged", "second_diverged")] == [
+        0.5,
+        2,
+        0,
+    ]
+
+
+@pytest.mark.parametrize("seeds", [4, 24])
+def test_each_task_weighs_the_same_whatever_its_number_of_seeds(seeds):
+    summary = runs_with({("good", "x"): [1.0] * seeds, ("bad", "x"): [0.1] * 4})
+    pooled = aggregate.across_tasks(summary, {"good": (0, 1), "bad": (0, 1)})
+    assert pooled.iqm[0] == pytest.approx(0.55) and pooled.tasks[0] == 2
+
+
+def test_each_value_of_an_environment_parameter_is_a_task_with_its_own_scale():
+    one = runs_with({("a", "x"): [9, 10], ("a", "y"): [0, 1]})
+    both = [
+        one.assign(**{"env_params.scale": k, "final_return": k * one.final_return})
+        for k in (1, 100)
+    ]
+    pooled = aggregate.across_tasks(pd.concat(both, ignore_index=True), None)
+    assert pooled.iqm.tolist() == pytest.approx([0.95, 0.05])
+
+
+def test_arguments_mean_what_they_seem_to_or_are_refused():
+    summary = (
+        runs_with({("a", "ppo-clip"): [3, 4], ("a", "trpo"): [1, 2]})
+        .rename_axis("run")
+        .reset_index()
+    )
+    returns = [np.nan, 6, np.nan, 12] * 4  # an empty row lies within the episode that ends next
+    results = pp.Results(
+        summary,
+        pd.DataFrame({"run": np.repeat(range(4), 4), "episode_return": returns}),
+        *[None] * 3,
+    )
+    assert results.aggregate("mean_return").iqm.tolist() == [9, 9]
+    assert results.compare(pp.PPOClip(), pp.TRPO)["probability"] == 1
+    with pytest.raises(InputError, match="add across_tasks=True"):
+        results.aggregate(score_ranges={"a": (0, 1)})
+    with pytest.raises(InputError, match=r"a pair \(low, high\) for a"):
+        results.aggregate(True, score_ranges={"a": 20})
+    with pytest.raises(InputError, match="an algorithm or a dict"):
+        results.compare(0, 1)

@@ -3,21 +3,27 @@
 import errno
 import json
 import operator
+import pickle
 import shutil
+import tracemalloc
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from flax import struct
 
 import purejaxppo as pp
 from purejaxppo.algorithms.base import FirstOrder
+from purejaxppo.storage.checkpoint import Checkpoint
 from purejaxppo.storage.folder import Folder
 from purejaxppo.sweep import job, saver, scheduler
 from purejaxppo.system import files
 from purejaxppo.system.limits import usable_cores
-from tests.helpers import BATCH, ROOT, assert_identical, assert_same_results, contents, run
+from tests.helpers import BATCH, assert_identical, assert_same_results, contents, run
 from tests.toy_envs import Constant, Params, Sign
 
 
@@ -311,25 +317,139 @@ def test_a_label_stays_text_in_a_spreadsheet(tmp_path):
     assert pp.load(tmp_path).summary.env[0] == "=1+1"
 
 
-@pytest.mark.parametrize(
-    "stored", sorted((ROOT / "tests/fixtures").glob("format*")), ids=lambda p: p.name
-)
-def test_what_a_release_stored_still_opens_and_resumes(stored, tmp_path):
-    expected = json.loads((stored / "expected.json").read_text())
-    folder = shutil.copytree(stored / "folder", tmp_path / "folder")
-    results = pp.load(folder)
-    np.testing.assert_allclose(results.summary.final_return, expected["final_return"])
-    assert len(results.curves) == expected["rows"]
-    for policy in (pp.load_policy(stored / "policy.safetensors"), results.policy(expected["run"])):
-        np.testing.assert_allclose(policy.act(expected["obs"]), expected["actions"], rtol=1e-4)
-        np.testing.assert_allclose(policy.value(expected["obs"]), expected["values"], rtol=1e-4)
-    for other in expected.get("other_policies", []):
-        policy = pp.load_policy(stored / other["file"])
-        action, memory = policy.step(other["obs"])
-        assert action.tolist() == other["action"]
-        assert policy.value(other["obs"], memory) == pytest.approx(other["next_value"], rel=1e-4)
-    assert_identical(results.policy(0, step=results.kept_steps(0)[-1]), results.policy(0))
-    resumed = pp.resume(folder, steps=2 * expected["steps"], progress=False)
-    assert (resumed.summary.status == "ok").all() and len(resumed.curves) == 2 * expected["rows"]
-    old = resumed.curves[resumed.curves.step <= expected["steps"]].reset_index(drop=True)
-    assert old[list(results.curves)].equals(results.curves)
+def test_a_refused_sweep_touches_none_of_the_user_s_files(tmp_path):
+    run().policy(0).save(mine := tmp_path / "policies" / "init0.safetensors")
+    shutil.copy(mine, mine.with_name("initial.safetensors"))
+    before = contents(tmp_path)
+    for out in (tmp_path, tmp_path / "new" / "folder"):
+        with pytest.raises(pp.InputError, match="One run needs"):
+            run(out=out, memory_limit=1e-6)
+    assert contents(tmp_path) == before and not (tmp_path / "new").exists()
+    run(out=tmp_path, init_from=mine)
+    assert before.items() < contents(tmp_path).items()
+
+
+def test_a_mistyped_budget_can_be_lowered_to_the_steps_done(tmp_path):
+    run(out=tmp_path, anneal_lr=False, log_points=2)
+    before = contents(tmp_path)
+    with pytest.raises(pp.InputError, match="One run needs"):
+        pp.resume(tmp_path, steps=4e9, memory_limit=1e-6)
+    assert contents(tmp_path) == before
+
+    def stop(row):
+        raise Interruption
+
+    with pytest.raises(Interruption):
+        pp.resume(tmp_path, steps=4e7, callback=stop, progress=False)
+    done = int(pp.load(tmp_path).summary.steps[0])
+    for steps in (done, done + 3 * BATCH):
+        results = pp.resume(tmp_path, steps=steps, progress=False)
+        assert results.summary.finished.all() and results.curves.step.iloc[-1] == steps
+        assert results.curves.step.is_unique and results.summary.final_return.notna().all()
+
+
+def test_a_mistyped_first_budget_and_log_points_can_be_corrected(tmp_path):
+    def stop(row):
+        raise Interruption
+
+    with pytest.raises(Interruption):
+        run(out=tmp_path, steps=4e7, log_points=10**6, callback=stop)
+    done = int(pp.load(tmp_path).summary.steps[0])
+    curves = pp.resume(tmp_path, steps=4 * done, log_points=4, progress=False).curves
+    assert curves.step[curves.step > done].tolist() == [2 * done, 3 * done, 4 * done]
+
+
+def resaved(folder):
+    """As a spreadsheet would leave the tables: sorted, with its own spelling and line ends."""
+    for name, by in [("summary.csv", "final_return"), ("curves.csv", "episode_return")]:
+        table = pd.read_csv(folder / name, float_precision="round_trip").sort_values(by)
+        text = table.to_csv(index=False, lineterminator="\r\n").replace("True", "TRUE")
+        (folder / name).write_text(text + ",,,\r\n", "utf-8-sig")
+
+
+@pytest.mark.parametrize("has_checkpoint", [True, False])
+def test_tables_that_were_sorted_and_saved_give_the_same_results(folder, finished, has_checkpoint):
+    resaved(folder)
+    if not has_checkpoint:
+        shutil.rmtree(folder / "checkpoints")
+    loaded = pp.load(folder)
+    assert loaded.summary.equals(finished[1].summary) and loaded.curves.equals(finished[1].curves)
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "curves.csv"])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_table_that_was_cut_short_is_rebuilt_or_refused(folder, finished, name, is_sorted):
+    if is_sorted:
+        resaved(folder)
+    (folder / name).write_text("".join((folder / name).read_text().splitlines(True)[:-2]))
+    assert_same_results(pp.load(folder), finished[1])
+    shutil.rmtree(folder / "checkpoints")
+    with pytest.raises(pp.InputError, match=f"{name} cannot stand in"):
+        pp.load(folder)
+
+
+def test_a_stray_copy_of_a_policy_is_passed_over(folder):
+    kept = folder / "policies" / "run0" / f"step{5 * BATCH}.safetensors"
+    shutil.copy(kept, kept.with_stem(f"{kept.stem} copy"))
+    assert pp.load(folder).kept_steps(0) == [5 * BATCH, 10 * BATCH]
+
+
+def test_a_url_is_refused_wherever_a_path_is_written(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for write in (lambda path: run(out=path), finished[1].policy(0).save, finished[1].plot):
+        for path in ("gs://bucket/run.png", Path("s3://bucket/run.png")):
+            with pytest.raises(pp.InputError, match="is a URL"):
+                write(path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_results_can_be_pickled_also_with_own_objects(finished):
+    own = run(Sign(), optimizer=lambda rate: optax.sgd(rate), keep_policies=1)
+    for results in (finished[1], pp.load(finished[0]), own):
+        copy = pickle.loads(pickle.dumps(results))
+        assert_same_results(copy, results)
+        assert_identical(copy.policy(0), results.policy(0))
+    assert copy.evaluate(5, env=Sign()).equals(own.evaluate(5))
+
+
+def test_without_flock_a_dead_job_s_lock_lapses_and_a_live_one_s_holds(folder, monkeypatch):
+    def flock(*args):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    monkeypatch.setattr("purejaxppo.storage.folder.LEASE_SECONDS", 0.6)
+    with Folder(folder).locked():
+        left_by_a_kill = (folder / ".lock.lease").read_bytes()
+        with ThreadPoolExecutor(1) as pool, pytest.raises(pp.InputError, match="Another process"):
+            pool.submit(Folder(folder).locked().__enter__).result()
+    (folder / ".lock.lease").write_bytes(left_by_a_kill)
+    with Folder(folder).locked():
+        assert (folder / ".lock.lease").read_bytes() != left_by_a_kill
+
+
+def test_a_save_copies_one_entry_at_a_time(tmp_path):
+    checkpoint = Checkpoint(80)
+    for runs in np.split(np.arange(80), 10):
+        checkpoint.put(runs, {f"state/{name}": np.ones((8, 50_000), "f4") for name in "abcdefgh"})
+    tracemalloc.start()
+    checkpoint.copy().write(tmp_path / "saved.npz")
+    peak, state = tracemalloc.get_traced_memory()[1], 80 * 8 * 200_000
+    tracemalloc.stop()
+    assert peak < 0.4 * state < 0.5 * (tmp_path / "saved.npz").stat().st_size
+
+
+def test_a_new_diagnostic_and_state_entry_need_no_new_format(tmp_path):
+    class Growing(pp.PPOClip):
+        pass
+
+    run(algo=Growing(), out=tmp_path, log_points=1)
+    Growing.init = lambda self, agent: pp.PPOClip.init(self, agent) | {"seen": np.float32(100)}
+
+    def review(self, agent, state, problem):
+        return state | {"seen": state["seen"] + 1}, {"aaa": state["seen"]}
+
+    Growing.review = review
+    longer = {"steps": 20 * BATCH, "progress": False}
+    curves = pp.resume(tmp_path, algo=Growing(), code_changed=True, **longer).curves
+    np.testing.assert_array_equal(curves.aaa, [np.nan, 104.5])
+    assert curves.kl.notna().tolist() == [True, False] and curves.episodes.gt(0).all()

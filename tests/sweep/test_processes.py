@@ -86,7 +86,7 @@ def test_ten_runs_on_four_devices_and_a_resume_on_one(tmp_path):
         from tests.helpers import run
         train = Block.train
         def watched(block, updates):
-            print(len(jax.tree.leaves(block.program.advance.output_shardings)[0].device_set))
+            print(len(jax.tree.leaves(block.program.advance.__wrapped__.output_shardings)[0].device_set))
             return train(block, updates)
         Block.train = watched
         run(seeds=10, updates=2, anneal_lr=False, evaluations=1, out=sys.argv[1])"""
@@ -170,3 +170,64 @@ def test_a_second_process_finds_the_programs_cached_and_a_user_s_cache_is_respec
     python(code, XDG_CACHE_HOME=ours, **own)
     assert os.listdir(theirs) and not os.path.exists(f"{ours}/purejaxppo")
     assert [int(python(code, XDG_CACHE_HOME=ours)) for _ in range(2)] == [0, 3]
+
+
+@pytest.mark.slow
+def test_hosts_that_the_cpu_back_end_numbers_otherwise_give_whole_results(tmp_path):
+    settings = {"seeds": 4, "updates": 3000, "log_points": 20}
+    body = f"""import jax
+        jax.distributed.initialize()
+        jax.devices()
+        jax.process_index = lambda *_: 1 - int(os.environ["SLURM_PROCID"])
+        from purejaxppo.sweep.saver import Saver
+        save, saves = Saver.save, []
+        Saver.save = lambda *args: saves.append(save(*args))
+        results = run(out=sys.argv[1], checkpoint_seconds=0, **{settings})
+        print(len(saves) > 1, len(results.curves), results.summary.finished.all())"""
+    for out, err, code in on_two_hosts(body, tmp_path):
+        assert code == 0 and "True 80 True" in out, err
+    expected = run(**settings)
+    np.testing.assert_array_equal(
+        pp.load(tmp_path).curves[["run", "step"]], expected.curves[["run", "step"]]
+    )
+
+
+@pytest.mark.slow
+def test_a_host_waits_for_one_that_is_late():
+    body = """import time
+        from purejaxppo.devices import hosts
+        hosts.join()
+        time.sleep(40 * int(os.environ["SLURM_PROCID"]))
+        print(run(seeds=2, distributed=True).summary.finished.sum())"""
+    assert [(out.split()[-1], code) for out, _, code in on_two_hosts(body)] == [("2", 0)] * 2
+
+
+@pytest.mark.slow
+def test_sigterm_on_one_host_while_it_compiles_stops_both(tmp_path):
+    body = """import signal
+        from purejaxppo.sweep import job
+        if os.environ["SLURM_PROCID"] == "1":
+            job.make_room = lambda: os.kill(os.getpid(), signal.SIGTERM)
+        run(seeds=2, updates=10**8, out=sys.argv[1], distributed=True)"""
+    assert [code for *_, code in on_two_hosts(body, tmp_path / "out")] == [143, 143]
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("gap", [0.02, 0.1, 0.3])
+@pytest.mark.parametrize("interface", ["python", "command line"])
+def test_ctrl_c_twice_exits_with_130(tmp_path, interface, gap):
+    flags = "--env CartPole-v1 --seeds 2 --steps 1e9 --checkpoint-seconds 0 --out"
+    code = {
+        "python": TRAIN.replace("callback=print, ", "").replace("20000", "2000000"),
+        "command line": f"import sys; sys.argv[1:] = ['train', *{flags.split()}, sys.argv[1]]\n"
+        "import purejaxppo.__main__",
+    }[interface]
+    process = popen(code, tmp_path, 0)
+    wait_for((tmp_path / "curves.csv").exists, process)
+    for _ in range(2):
+        process.send_signal(signal.SIGINT)
+        time.sleep(gap)
+    process.communicate(timeout=100)
+    assert process.returncode in (130, -signal.SIGINT)  # which a shell shows as 130
+    assert len(pp.load(tmp_path).summary) == 2

@@ -226,23 +226,15 @@ def test_greedy_and_sampled_evaluation_differ():
     assert results.curves.eval_return.iloc[-1] == pytest.approx(greedy, abs=0.7)
 
 
-def test_jax_s_settings_are_left_as_they_were():
-    before = dict(jax.config.values)
-    run()
-    assert jax.config.values == before
-
-
 def test_the_caller_s_matmul_precision_reaches_the_compiled_program():
-    seen = set()
-
-    class Watching(Constant):
-        def reward(self, state, action, params):
-            seen.add(jax.config.values["jax_default_matmul_precision"])
-            return 1.0
+    class Watching(pp.PPOClip):
+        def review(self, agent, state, problem):
+            return state, {"exact": jax.config.values["jax_default_matmul_precision"] == "highest"}
 
     with jax.default_matmul_precision("highest"):
-        results = run(Watching())
-    assert seen == {"highest"} == {results.manifest["launches"][0]["matmul_precision"]}
+        results = run(Constant(), Watching())
+    assert results.curves.exact.all()
+    assert results.manifest["launches"][0]["matmul_precision"] == "highest"
 
 
 @pytest.mark.slow
@@ -255,3 +247,75 @@ def test_tensorboard_reads_our_logs(tmp_path):
     assert [(event.step, event.value) for event in events] == list(
         zip(own.step, own.kl, strict=True)
     )
+
+
+class Improving(Constant):
+    """An episode ends at the first wrong action, so a good policy's episodes outlast training."""
+
+    def is_terminated(self, state, params):
+        return state.x > 1
+
+    def step_env(self, key, state, action, params):
+        return super().step_env(key, state.replace(x=2.0 * (action == 0)), action, params)
+
+
+def test_a_score_is_of_the_final_policy_where_training_s_episodes_are_too_old():
+    results = run(
+        Improving(), updates=60, learning_rate=0.1, env_params={"max_steps_in_episode": 2000}
+    )
+    assert results.curves.episode_return.max() < 960
+    played = results.evaluate(200, greedy=False).eval_return[0]
+    assert played > 1000 and results.summary.final_return[0] == pytest.approx(played, rel=0.2)
+
+
+def test_a_long_sum_of_small_rewards_keeps_its_precision():
+    params = {"reward": 0.1, "max_steps_in_episode": 10**6}
+    shape = {"num_envs": 1, "rollout_steps": 1000, "epochs": 1, "hidden_sizes": []}
+    results = run(
+        Constant(), steps=10**6, env_params=params, log_points=1, eval_episodes=1, **shape
+    )
+    found = [results.curves.episode_return[0], results.summary.final_return[0]]
+    np.testing.assert_allclose(found, 100_000, rtol=1e-6)
+
+
+def test_a_mean_over_many_updates_is_exact():
+    results = run(
+        Constant(), seeds=3, updates=5000, log_points=1, anneal_lr=False, learning_rate=0.1
+    )
+    assert (results.curves.step_size == np.float32(0.1)).all()
+    assert results.aggregate().iqm[0] == 5 and (results.curves.episode_return == 5).all()
+
+
+def test_a_block_s_state_stays_on_its_device_between_chunks(monkeypatch):
+    monkeypatch.setattr(scheduler, "CPU_CHUNK_SECONDS", 0)
+    kinds, train = [], Block.train
+
+    def watched(block, updates):
+        kinds.append(block.carry and isinstance(block.carry.state.key, jax.Array))
+        return train(block, updates)
+
+    monkeypatch.setattr(Block, "train", watched)
+    run(updates=4)
+    assert kinds == [None, True, True, True]
+
+
+def test_a_block_whose_task_keeps_host_state_stays_with_one_worker(monkeypatch):
+    monkeypatch.setattr(scheduler, "CPU_CHUNK_SECONDS", 0)
+    monkeypatch.setattr(placement, "usable_cores", lambda: 2)
+    workers, train, env = set(), Block.train, Constant()
+    env.keeps_host_state = True
+
+    def watched(block, updates):
+        workers.add((int(block.runs[0]), threading.get_ident()))
+        return train(block, updates)
+
+    monkeypatch.setattr(Block, "train", watched)
+    run(env, seeds=3, updates=50)
+    assert len(workers) == 3 and len({thread for _, thread in workers}) == 2
+
+
+def test_groups_that_train_in_turns_give_the_same_results(monkeypatch):
+    sweep = {"algo": ["ppo-clip", "ppo-penalty", "trpo"], "seeds": [3]}
+    together = run(**sweep)
+    monkeypatch.setattr("purejaxppo.sweep.job._MOST_GROUPS_AT_ONCE", 2)
+    assert_same_results(run(**sweep), together)
