@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 import tempfile
@@ -18,6 +19,7 @@ if importlib.metadata.version("jax").startswith("0.10."):
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)  # tracing makes many objects, and collecting them often is slow
     flags = _QUICK_FLAGS if config.option.markexpr != "slow" else _QUICK_FLAGS.split()[0]
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}"
 

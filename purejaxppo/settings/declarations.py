@@ -32,7 +32,7 @@ _OTHER_NAMES = {
     "line_search_steps": "line_search_max_iter",
     "line_search_shrink": "line_search_shrinking_factor",
     "normalize_advantages": "norm_adv normalize_advantage",
-    "normalize_obs": "normalize_env",
+    "normalize_obs": "normalize_env vecnormalize",
     "hidden_sizes": "net_arch",
     "activation": "activation_fn",
 }
@@ -75,7 +75,9 @@ class LoopSettings:
     )
     normalize_advantages: bool = setting(True, "Standardise the advantages of each batch.")
     normalize_obs: bool = setting(True, "Standardise observations by their running statistics.")
-    normalize_reward: bool = setting(True, "Scale rewards by the discounted return's spread.")
+    normalize_reward: bool = setting(
+        True, "Divide rewards by the deviation of the discounted return."
+    )
     bootstrap_timeouts: bool = setting(
         True, "At a time limit, add the value of the episode's last observation."
     )

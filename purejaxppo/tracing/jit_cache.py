@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 
 import jax
 
+from purejaxppo.system.limits import memory_maps_are_scarce
+
 Function = TypeVar("Function", bound=Callable)
 
 
@@ -28,9 +30,8 @@ def keep_latest(count: int) -> Callable[[Callable], Any]:
         @functools.lru_cache(count)
         @functools.wraps(make, updated=())
         def cached(*key: Hashable) -> Callable:
-            _, misses, _, size = cached.cache_info()
-            if size == count and misses % min(count, 16) == 0:
-                gc.collect()  # a program is part of reference cycles
+            if memory_maps_are_scarce():
+                gc.collect()  # a dropped program is part of reference cycles
             return make(*key)
 
         return cached

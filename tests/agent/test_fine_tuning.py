@@ -22,7 +22,7 @@ class ChangingParams(Params):
 
 
 class Changing(Sign):
-    """The best action is 0.75 x the sign of the first input. Three more inputs are 0, or noise."""
+    """The best action is 0.75 x the first input. Three more inputs are 0, or noise."""
 
     default_params = ChangingParams()
 
@@ -31,8 +31,8 @@ class Changing(Sign):
         return jnp.append(state.x * params.obs_scale, others)
 
     def reward(self, state, action, params):
-        sign = jnp.sign(jnp.where(params.follow_new_input, jnp.sin(1000 * state.x), state.x))
-        return 1 - jnp.abs(action[0] - 0.75 * sign)
+        followed = jnp.where(params.follow_new_input, jnp.sin(1000 * state.x), state.x)
+        return 1 - jnp.abs(action[0] - 0.75 * followed)
 
     def is_terminated(self, state, params):
         return jnp.array(True)
@@ -74,7 +74,7 @@ def test_with_no_learning_the_return_stays(saved, change):
 def test_other_reward_units_cause_no_dip(saved, unit):
     after, returns = trained(init_from=saved[0], learning_rate=1e-3, env_params={"reward": unit})
     assert (returns / unit > saved[1] - 0.02).all()
-    assert after.value([0.5, 0, 0, 0]) / unit == pytest.approx(0.9, abs=0.1)
+    assert after.value([0.5, 0, 0, 0]) / unit == pytest.approx(saved[1], abs=0.1)
 
 
 def test_a_new_input_is_learned_and_the_result_can_be_saved_and_trained_on(saved, tmp_path):

@@ -79,6 +79,7 @@ def test_a_write_that_the_system_refuses_is_one_sentence(tmp_path):
     assert contents(tmp_path / "checkpoints") == before
 
 
+@pytest.mark.slow
 def test_ten_runs_on_four_devices_and_a_resume_on_one(tmp_path):
     code = """if True:
         import sys, jax
@@ -142,6 +143,7 @@ def test_two_hosts_make_one_set_of_results_and_resume_it(tmp_path):
     assert stored.manifest["launches"][0]["hosts"] == 2
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_host_stops_and_saves_both(tmp_path):
     body = """import signal
         from purejaxppo.sweep.block import Block

@@ -1,10 +1,10 @@
 import gc
-import weakref
 
 import chex
 import numpy as np
 import pytest
 
+from purejaxppo.tracing import jit_cache
 from purejaxppo.tracing.jit_cache import bounded_jit, keep_latest
 from tests.helpers import python
 
@@ -22,27 +22,25 @@ def test_a_shape_is_traced_once_while_it_is_among_the_latest():
         total(np.ones(2), 3)
 
 
-def test_what_is_dropped_is_freed_even_from_a_cycle():
-    class Program:
-        def __init__(self, key):
-            self.cycle = self
-
-    gc.disable()
-    try:
-        make = keep_latest(2)(Program)
-        made = [weakref.ref(make(key)) for key in range(20)]
-        assert sum(program() is not None for program in made) <= 5
-    finally:
-        gc.enable()
+def test_dropped_programs_are_collected_once_memory_maps_are_scarce(monkeypatch):
+    collections, make = [], keep_latest(2)(str)
+    monkeypatch.setattr(gc, "collect", lambda: collections.append(1))
+    for key, scarce in enumerate([False, False, True]):
+        monkeypatch.setattr(jit_cache, "memory_maps_are_scarce", lambda scarce=scarce: scarce)
+        make(key)
+    assert len(collections) == 1 and make.cache_info().currsize == 2
 
 
 @pytest.mark.slow
 def test_memory_maps_stop_growing_with_the_programs_of_a_sweep():
     code = """if True:
         import inspect
+        from purejaxppo.tracing import jit_cache
+        jit_cache.memory_maps_are_scarce = lambda: True
         from purejaxppo.sweep import job
         from purejaxppo.devices import programs
-        from purejaxppo.tracing.jit_cache import keep_latest
+        from purejaxppo.tracing import jit_cache
+from purejaxppo.tracing.jit_cache import keep_latest
         from tests.helpers import run
         job._MOST_GROUPS_AT_ONCE = 2
         programs._spread = keep_latest(4)(inspect.unwrap(programs._spread))

@@ -5,6 +5,7 @@ import purejaxppo as pp
 ALGOS = ["ppo-clip", "ppo-penalty", "trpo"]
 
 
+@pytest.mark.slow
 def test_the_defaults_learn_cartpole_quickly():
     results = pp.run("CartPole-v1", ALGOS, seeds=2, steps=150_000, preset="none", progress=False)
     assert (results.aggregate().iqm >= 475).all(), results
