@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from purejaxppo.errors import InputError
 
 if TYPE_CHECKING:
+    from purejaxppo.agent.agent import Agent
     from purejaxppo.algorithms import (
         TRPO,
         Algorithm,
@@ -15,28 +16,34 @@ if TYPE_CHECKING:
         PPOPenalty,
     )
     from purejaxppo.algorithms.minibatch import Batch
+    from purejaxppo.algorithms.problem import Problem, Rollout
     from purejaxppo.config.configure import make_setup
     from purejaxppo.envs.check import check_env
     from purejaxppo.envs.registry import make_env
     from purejaxppo.maths import advantages, distributions, objectives, trust_region
     from purejaxppo.maths.distributions import Distribution
     from purejaxppo.results.results import Results, load
+    from purejaxppo.settings.fields import Linear
     from purejaxppo.storage.policy_file import Policy, load_policy
     from purejaxppo.sweep.api import resume, run
     from purejaxppo.training.loop import Setup, State, init, train
 
 __all__ = [
     "TRPO",
+    "Agent",
     "Algorithm",
     "Batch",
     "Distribution",
     "FirstOrder",
     "InputError",
+    "Linear",
     "PPOClip",
     "PPOPenalty",
     "Policy",
     "PolicyGradient",
+    "Problem",
     "Results",
+    "Rollout",
     "Setup",
     "State",
     "advantages",
@@ -57,6 +64,9 @@ __all__ = [
 # Names load on first use, so that the command line can answer without importing JAX.
 _HOMES = {
     "algorithms": ("TRPO", "Algorithm", "FirstOrder", "PolicyGradient", "PPOClip", "PPOPenalty"),
+    "algorithms.problem": ("Problem", "Rollout"),
+    "agent.agent": ("Agent",),
+    "settings.fields": ("Linear",),
     "maths.distributions": ("Distribution",),
     "algorithms.minibatch": ("Batch",),
     "envs.registry": ("make_env",),

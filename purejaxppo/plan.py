@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from purejaxppo.settings.declarations import RecordSettings
+from purejaxppo.settings.fields import Linear
 
 if TYPE_CHECKING:  # reading a folder's tables needs no JAX
     from purejaxppo.agent.agent import Agent
@@ -158,4 +159,6 @@ def same(first: Any, second: Any) -> bool:
 def _plain(value: Any) -> Any:
     if isinstance(value, OwnObject | Start | RecordSettings):
         return dataclasses.asdict(value)
+    if isinstance(value, Linear):
+        return str(value)
     return value.tolist() if hasattr(value, "tolist") else OBJECT

@@ -1,22 +1,26 @@
 """The actor and the critic, with all that they need to work on raw observations."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
-from purejaxppo.agent.networks import Architecture, Memory, Network, Params
-from purejaxppo.agent.spaces import Actions, Observations, named_leaves
+from purejaxppo.agent.actions import Actions
+from purejaxppo.agent.extra_network import ExtraNetwork
+from purejaxppo.agent.networks import ROLES, Architecture, Memory, Network, Params
+from purejaxppo.agent.spaces import Observations, named_leaves
 from purejaxppo.errors import InputError
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.normalize import Moments, reward_scale
 from purejaxppo.maths.randomness import open_unit_interval
+from purejaxppo.tracing.fingerprint import code_version
 from purejaxppo.tracing.jit_cache import bounded_jit
 
-ROLES = ("actor", "critic")
 INPUT_GAIN = "input_gain"  # among a network's parameters, after fine_tuning.py has added it
 Memories = dict[str, Memory]  # by role
 
@@ -44,7 +48,7 @@ class Agent(struct.PyTreeNode):
 
     def act(self, obs: Any, key: Array | None = None) -> Array:
         """The greedy action for one raw observation or a batch. With `key`, a sampled one."""
-        if self.is_recurrent:
+        if jax.tree.leaves(self.network("actor").initial_memory()):
             raise InputError(
                 "This policy has a memory, so use `action, memory = policy.step(obs, memory)`, "
                 "with memory=None at the start of an episode."
@@ -57,7 +61,7 @@ class Agent(struct.PyTreeNode):
         """As `act`, with the memory for the next step. An episode starts with None."""
         if isinstance(key, int):
             raise InputError(f"key must be a JAX key, such as jax.random.key({key}).")
-        return self._on_batch(_step, obs, memory, key)
+        return self._on_batch(_step, self._completed(obs), memory, key)
 
     def value(self, obs: Any, memory: Memories | None = None) -> Array:
         """The critic's estimate of the discounted return, in the environment's reward units."""
@@ -72,7 +76,7 @@ class Agent(struct.PyTreeNode):
 
     @property
     def is_recurrent(self) -> bool:
-        return bool(jax.tree.leaves(self.network("actor").initial_memory()))
+        return any(jax.tree.leaves(self.network(role).initial_memory()) for role in ROLES)
 
     @property
     def reward_scale(self) -> Array:
@@ -91,14 +95,55 @@ class Agent(struct.PyTreeNode):
             self.initial_memory(rows) if memory is None else memory,
         )
 
+    def standardize(self, obs: Any) -> Array:
+        """Raw observations, with any leading axes, as the flat arrays that the networks take."""
+        batch, lead = self.observations.as_batch(obs)
+        return self._features(batch).reshape(*lead, -1)
+
+    def new_network(
+        self,
+        key: Array,
+        outputs: int,
+        *,
+        inputs: int | None = None,
+        hidden_sizes: Sequence[int] | None = None,
+        trainable: bool = True,
+    ) -> ExtraNetwork:
+        """An MLP or CNN on what `standardize` gives or, with `inputs`, an MLP on that many."""
+        architecture = self.architecture
+        sizes = architecture.hidden_sizes if hidden_sizes is None else tuple(hidden_sizes)
+        is_cnn = inputs is None and architecture.sees_images(self.observations)
+        network = architecture.feed_forward(self.observations, sizes, "cnn" if is_cnn else "mlp")
+        inputs = inputs or self.observations.size
+        return ExtraNetwork(network, inputs, trainable, network.init(key, inputs, outputs, 1.0))
+
+    @property
+    def feature_size(self) -> int:
+        """The width of the actor's torso."""
+        return _feature_size(self.architecture, self.observations, self.actor["body"])
+
+    def torso(self, actor: Params, inputs: Inputs) -> tuple[Array, Memory]:
+        """The features of the actor's last hidden layer."""
+        return self._torso("actor", actor, inputs)
+
+    def policy_head(self, actor: Params, features: Array, inputs: Inputs) -> Distribution:
+        outputs = self.network("actor").head(actor["body"], features)
+        return self.actions.distribution(outputs, actor, inputs.legal_actions)
+
+    def value_head(self, critic: Params, features: Array) -> Array:
+        """The values from a shared torso's features."""
+        return self.network("critic").apply(critic, features.astype(jnp.float32), ())[0][:, 0]
+
     def run_actor(self, actor: Params, inputs: Inputs) -> tuple[Distribution, Memory]:
-        outputs, memory = self._run("actor", actor, inputs)
-        return self.actions.distribution(outputs, actor, inputs.legal_actions), memory
+        features, memory = self.torso(actor, inputs)
+        return self.policy_head(actor, features, inputs), memory
 
     def run_critic(self, critic: Params, inputs: Inputs) -> tuple[Array, Memory]:
         """Values, in units of `reward_scale`."""
-        outputs, memory = self._run("critic", critic, inputs)
-        return outputs[:, 0], memory
+        if self.architecture.shared_torso:
+            return self.value_head(critic, self.torso(self.actor, inputs)[0]), ()
+        features, memory = self._torso("critic", critic, inputs)
+        return self.network("critic").head(_body(critic), features)[:, 0], memory
 
     def distribution(self, inputs: Inputs) -> Distribution:
         return self.run_actor(self.actor, inputs)[0]
@@ -108,7 +153,7 @@ class Agent(struct.PyTreeNode):
         distribution, memory = self.run_actor(self.actor, inputs)
         actions = distribution.mode()
         if key is not None:
-            bits = jax.random.bits(key, (len(actions), self.actions.size), jnp.uint32)
+            bits = jax.random.bits(key, (len(actions), self.actions.noise_size), jnp.uint32)
             actions = distribution.sample(self.actions.noise(open_unit_interval(bits)))
         return self.actions.to_env(actions), memory
 
@@ -126,16 +171,32 @@ class Agent(struct.PyTreeNode):
         features, moments = self.observations.features(obs), self.obs_moments
         return features if moments is None else self.pooled(moments).standardize(features)
 
-    def _run(self, role: str, params: Params, inputs: Inputs) -> tuple[Array, Memory]:
+    def _torso(self, role: str, params: Params, inputs: Inputs) -> tuple[Array, Memory]:
         network: Any = self.network(role)
-        features = self._features(inputs.obs) if isinstance(inputs.obs, dict) else inputs.obs
-        if isinstance(params, dict) and "body" in params:
-            features = features * params[INPUT_GAIN] if INPUT_GAIN in params else features
-            params = params["body"]
+        x = self._features(inputs.obs) if isinstance(inputs.obs, dict) else inputs.obs
+        if params is not _body(params) and INPUT_GAIN in params:
+            x = x * params[INPUT_GAIN]
+        if (seen := self.architecture.seen_by(role, self.observations)) != self.observations:
+            parts = self.observations.split(x)
+            x = jnp.concatenate([parts[part.name].reshape(len(x), -1) for part in seen.parts], 1)
         memory = inputs.memory[role]
-        if inputs.length == 1:
-            return network.apply(params, features, memory)
-        return network.replay(params, features, memory, inputs.starts, inputs.length), None
+        if inputs.length == 1 or not jax.tree.leaves(memory):
+            return network.torso(_body(params), x, memory)
+        return network.replay(_body(params), x, memory, inputs.starts, inputs.length), None
+
+    def _completed(self, obs: Any) -> Any:
+        """`obs`, with zeros for the parts that only the critic sees, if they were left out."""
+        seen = self.architecture.seen_by("actor", self.observations)
+        if seen == self.observations:
+            return obs
+        if len(seen.parts) == 1 and hasattr(obs, "shape"):
+            obs = {seen.parts[0].name: obs}
+        given = named_leaves(obs, is_leaf=lambda x: isinstance(x, list))
+        _, lead = seen.as_batch(
+            {part.name: given[part.name] for part in seen.parts if part.name in given}
+        )
+        hidden = set(self.observations.parts) - set(seen.parts)
+        return {part.name: np.zeros(lead + part.shape, np.float32) for part in hidden} | given
 
     def _on_batch(self, function: Any, obs: Any, memory: Memories | None, *rest: Any) -> Any:
         batch, lead = self.observations.as_batch(obs)
@@ -163,22 +224,43 @@ def new_agent(
     """An untrained agent. `features` are the first observations, and start off their statistics."""
     actor, critic = (architecture.build(role, observations) for role in ROLES)
     # A small last layer starts the policy out nearly the same in every state.
-    body = actor.init(keys[0], observations.size, actions.size, output_gain=0.01)
+    seen = architecture.seen_by("actor", observations)
+    body = actor.init(keys[0], seen.size, actions.outputs, output_gain=0.01)
+    shared = architecture.shared_torso
+    critic_inputs = _feature_size(architecture, observations, body) if shared else observations.size
     return Agent(
         architecture=architecture,
         observations=observations,
         actions=actions,
         actor={"body": body, **actions.init()},
-        critic=critic.init(keys[1], observations.size, 1, output_gain=1.0),
+        critic=critic.init(keys[1], critic_inputs, 1, output_gain=1.0),
         obs_moments=Moments.near(features[0]).update(features) if normalize_obs else None,
         return_moments=Moments.near(jnp.float32(0)) if normalize_reward else None,
     )
 
 
+def _body(params: Params) -> Params:
+    return params["body"] if isinstance(params, dict) and "body" in params else params
+
+
+def _feature_size(architecture: Architecture, observations: Observations, body: Params) -> int:
+    actor, seen = (
+        architecture.build("actor", observations),
+        architecture.seen_by("actor", observations),
+    )
+
+    def features(body: Params) -> Array:
+        memory = jax.tree.map(lambda x: x[None], actor.initial_memory())
+        return actor.torso(body, jnp.zeros((1, seen.size), jnp.float32), memory)[0]
+
+    return jax.eval_shape(features, body).shape[1]
+
+
 @bounded_jit(programs=32)
 def _step(agent: Agent, obs: Any, memory: Memories | None, key: Array | None) -> tuple:
-    inputs = agent.inputs(obs, memory)
-    actions, actor_memory = agent.choose(inputs, key)
+    inputs, head = agent.inputs(obs, memory), getattr(agent.actions, "head", None)
+    with code_version(None if head is None or isinstance(head.identity, str) else head.identity):
+        actions, actor_memory = agent.choose(inputs, key)
     return actions, {"actor": actor_memory, "critic": agent.run_critic(agent.critic, inputs)[1]}
 
 

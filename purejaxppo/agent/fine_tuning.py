@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from purejaxppo.agent.agent import INPUT_GAIN, ROLES, Agent
-from purejaxppo.agent.spaces import Actions
+from purejaxppo.agent.actions import Actions
+from purejaxppo.agent.agent import INPUT_GAIN, Agent
+from purejaxppo.agent.networks import ROLES
 from purejaxppo.maths.normalize import OBSERVATION_CLIP, Moments
 
 # Statistics with this count no longer move.
@@ -32,7 +33,7 @@ def prepared(agent: Agent, actions: Actions) -> Agent:
 
 def with_input_gains(agent: Agent, keep: ArrayLike) -> Agent:
     networks = {}
-    for role in ROLES:
+    for role in ROLES[: 1 if agent.architecture.shared_torso else 2]:
         params = getattr(agent, role)
         params = params if isinstance(params, dict) and "body" in params else {"body": params}
         networks[role] = params | {INPUT_GAIN: keep * params.get(INPUT_GAIN, np.float32(1))}

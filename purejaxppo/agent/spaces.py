@@ -1,24 +1,19 @@
-"""How observations become the networks' features, and their outputs the environment's actions."""
+"""How observations become the networks' inputs."""
 
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from flax import struct
 from jax import Array
 
-from purejaxppo.errors import InputError
-from purejaxppo.maths.distributions import ILLEGAL_LOGIT, Categorical, Gaussian, MultiCategorical
+from purejaxppo.errors import InputError, unknown
 from purejaxppo.maths.normalize import Moments
 
 ACTION_MASK = "action_mask"
 SMALLEST_IMAGE = 5
-# Environments write "no bound" as the largest float as often as they write infinity.
-_UNBOUNDED = 1e30
 
 
 def named_leaves(tree: Any, **options: Any) -> dict[str, Any]:
@@ -71,6 +66,21 @@ class Observations:
         large = [part for part in grids if min(part.shape[:2]) >= SMALLEST_IMAGE]
         return [part for part in large if len(part.shape) == 3] or large
 
+    def without(self, names: tuple[str, ...]) -> "Observations":
+        """All parts but these. A name also stands for the parts that are nested under it."""
+
+        def is_named(part: Part, name: str) -> bool:
+            return f"{part.name}/".startswith(f"{name}/") and not part.is_mask
+
+        for name in names:
+            if not any(is_named(part, name) for part in self.parts):
+                choices = [part.name for part in self.parts if part.name and not part.is_mask]
+                raise unknown("part of the observation in critic_only,", name, choices)
+        parts = [part for part in self.parts if not any(is_named(part, name) for name in names)]
+        if not parts:
+            raise InputError("critic_only leaves nothing for the actor to see.")
+        return Observations(tuple(parts))
+
     def features(self, obs: Any) -> Array:
         """A batch of observations as one float32 matrix."""
         arrays = named_leaves(obs)
@@ -118,100 +128,3 @@ class Observations:
             found = Observations(tuple(Part(*item) for item in shapes.items()))
             raise InputError(f"This policy takes observations of {self}, not of {found}.")
         return {name: arrays[name].reshape(-1, *shape) for name, shape, *_ in self.parts}, lead
-
-
-class DiscreteActions(struct.PyTreeNode):
-    size: int = struct.field(pytree_node=False)
-    start: int = struct.field(pytree_node=False, default=0)
-
-    noise: ClassVar = staticmethod(Categorical.noise)
-
-    def __str__(self) -> str:
-        return f"{self.size} discrete actions" + (f" from {self.start}" if self.start else "")
-
-    def init(self) -> dict[str, Array]:
-        return {}
-
-    def distribution(self, outputs: Array, params: dict, legal: Array | None) -> Categorical:
-        return Categorical(outputs) if legal is None else Categorical(outputs).masked(legal)
-
-    def to_env(self, actions: Array) -> Array:
-        return actions + self.start
-
-    def in_units_of(self, other: Any) -> Self:
-        return self
-
-
-class MultiDiscreteActions(struct.PyTreeNode):
-    """One choice from each of `sizes`. The network gives each as many logits as the widest has."""
-
-    sizes: tuple[int, ...] = struct.field(pytree_node=False)
-    starts: tuple[int, ...] = struct.field(pytree_node=False, default=(0,))
-
-    noise: ClassVar = staticmethod(Categorical.noise)
-
-    def __str__(self) -> str:
-        return f"choices among {self.sizes} options" + (f" from {self.starts}" * any(self.starts))
-
-    @property
-    def size(self) -> int:
-        return len(self.sizes) * max(self.sizes)
-
-    def init(self) -> dict[str, Array]:
-        return {}
-
-    def distribution(self, outputs: Array, params: dict, legal: Array | None) -> MultiCategorical:
-        choices = Categorical(outputs.reshape(len(outputs), len(self.sizes), -1))
-        exists = np.arange(max(self.sizes)) < np.array(self.sizes)[:, None]
-        if legal is not None:
-            choices = choices.masked(legal[:, exists.cumsum().reshape(exists.shape) - 1])
-        # Lower still, so that the padding is not drawn even where no option is legal.
-        return MultiCategorical(Categorical(jnp.where(exists, choices.logits, 2 * ILLEGAL_LOGIT)))
-
-    def to_env(self, actions: Array) -> Array:
-        return actions + np.array(self.starts, np.int32)
-
-    def in_units_of(self, other: Any) -> Self:
-        return self
-
-
-class BoxActions(struct.PyTreeNode):
-    """Real actions. The policy works in units where each bounded dimension spans [-1, 1]."""
-
-    shape: tuple[int, ...] = struct.field(pytree_node=False)
-    low: Array
-    high: Array
-    # The bounds that -1 and 1 stand for, where a saved policy was trained under other ones.
-    units: tuple[Array, Array] | None = None
-
-    noise: ClassVar = staticmethod(Gaussian.noise)
-
-    def __str__(self) -> str:
-        return f"real actions of shape {self.shape}"
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def init(self) -> dict[str, Array]:
-        return {"log_std": jnp.zeros(self.size, jnp.float32)}
-
-    def distribution(self, outputs: Array, params: dict, legal: Array | None) -> Gaussian:
-        return Gaussian(outputs, jnp.broadcast_to(params["log_std"], outputs.shape))
-
-    def to_env(self, actions: Array) -> Array:
-        """A batch of the policy's samples, in the environment's units and inside its bounds."""
-        low, high = self.units or (self.low, self.high)
-        has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
-        low = jnp.where(has_low, low, jnp.where(has_high, high - 2, -1))
-        high = jnp.where(has_high, high, low + 2)
-        half_range = jnp.where(has_low & has_high, (high - low) / 2, 1)
-        scaled = (low + half_range) + half_range * actions.reshape(-1, *self.shape)
-        return jnp.clip(scaled, self.low, self.high)
-
-    def in_units_of(self, other: Any) -> Self:
-        """These bounds, for a policy that was trained with the actions `other`."""
-        return self.replace(units=other.units or (other.low, other.high))
-
-
-Actions = DiscreteActions | MultiDiscreteActions | BoxActions

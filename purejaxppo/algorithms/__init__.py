@@ -1,6 +1,7 @@
 """The built-in algorithms. Each file holds only what sets its algorithm apart."""
 
-from purejaxppo.algorithms.base import Algorithm, FirstOrder
+from purejaxppo.algorithms.base import Algorithm
+from purejaxppo.algorithms.first_order import FirstOrder
 from purejaxppo.algorithms.policy_gradient import PolicyGradient
 from purejaxppo.algorithms.ppo import PPOClip, PPOPenalty
 from purejaxppo.algorithms.trpo import TRPO

@@ -2,18 +2,18 @@
 
 import dataclasses
 import itertools
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
-import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from purejaxppo.agent.agent import Agent
-from purejaxppo.agent.networks import Params
-from purejaxppo.algorithms.minibatch import Batch, Loss, descend
+from purejaxppo.agent.networks import ROLES, Params
+from purejaxppo.algorithms.minibatch import Batch, Loss, descend, names_in, with_numbers
 from purejaxppo.algorithms.optimizers import Learner, start_optimizer, take_step
-from purejaxppo.errors import InputError
-from purejaxppo.maths.distributions import Distribution
+from purejaxppo.algorithms.problem import Problem, Rollout
+from purejaxppo.errors import InputError, unknown
+from purejaxppo.maths import advantages
 from purejaxppo.maths.objectives import value_loss
 from purejaxppo.settings.declarations import LoopSettings
 from purejaxppo.settings.fields import declare_plain_fields, settings_of
@@ -21,22 +21,9 @@ from purejaxppo.settings.fields import declare_plain_fields, settings_of
 Metrics = dict[str, Array]
 AlgorithmState = dict[str, Any]
 
-# Diagnostics that steer nothing are measured on a random sample of this many steps.
-DIAGNOSTIC_SAMPLE = 256
-
-
-class Problem(NamedTuple):
-    """What one update works on."""
-
-    batch: Batch
-    order: Array  # the rows of each minibatch, over all epochs
-    learning_rate: Array  # after decay
-
-    def sample(self, size: int) -> Batch:
-        """`size` random steps of the batch, or all that it has; with a memory, whole sequences."""
-        size += -size % self.batch.inputs.length
-        whole = size >= len(self.batch.advantages)
-        return self.batch if whole else self.batch.take(self.order.ravel()[:size])
+# Entries of the state that the loop looks after.
+EXTRA_OPTIMIZERS = "extra_optimizers"  # for each extra network its optimiser's state, or None
+LOGGED = "_logged"  # numbers for the curves, during an update
 
 
 @dataclass_transform(frozen_default=True)
@@ -44,6 +31,11 @@ class Algorithm(LoopSettings):
     """Settings as a pytree, and an update rule. The loop does the rollout and the advantages."""
 
     name: ClassVar[str]
+    # Why it cannot train a shared torso, or "" if it can.
+    needs_separate_networks: ClassVar[str] = "its update may move the policy and the critic apart"
+    scheduled: ClassVar[frozenset[str]] = (
+        frozenset()
+    )  # in an update, the settings that have schedules
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -84,26 +76,92 @@ class Algorithm(LoopSettings):
         """What the algorithm carries from one update to the next."""
         return {"critic": start_optimizer(self.optimizer, agent.critic)}
 
+    def extra_networks(self, agent: Agent, key: Array) -> dict[str, Any]:
+        """Further networks, or any parameters, by name. They become entries of the state."""
+        return {}
+
+    def prepare(
+        self, agent: Agent, state: AlgorithmState, rollout: Rollout, key: Array
+    ) -> tuple[Rollout, AlgorithmState]:
+        """Called before the advantages are computed."""
+        return rollout, state
+
+    def auxiliary_loss(self, state: AlgorithmState, features: Array, batch: Batch) -> Any:
+        """A loss for the extra networks in `state` and, through `features`, the actor's torso."""
+        return 0.0
+
     def update(
         self, agent: Agent, state: AlgorithmState, problem: Problem
     ) -> tuple[Agent, AlgorithmState, Metrics]:
         raise NotImplementedError
 
+    def gae(self, rollout: Rollout) -> Array:
+        """The advantages from its rewards and values, with this algorithm's settings."""
+        terminated = rollout.terminated if self.bootstrap_timeouts else rollout.ended
+        steps = (
+            rollout.rewards,
+            rollout.values,
+            rollout.next_values,
+            terminated,
+            rollout.truncated,
+        )
+        return advantages.gae(*steps, self.gamma, self.gae_lambda)
+
+    def log(self, state: AlgorithmState, **numbers: Any) -> AlgorithmState:
+        """`state`, with `numbers` to be added to the curves."""
+        return state | {LOGGED: state.get(LOGGED, {}) | numbers}
+
     def fit(
-        self, losses: dict[str, Loss], agent: Agent, state: AlgorithmState, problem: Problem
+        self, losses: dict[Any, Loss], agent: Agent, state: AlgorithmState, problem: Problem
     ) -> tuple[Agent, AlgorithmState]:
-        """Run the minibatch loop for the "actor", the "critic" or both, each on its loss."""
-        learners = {name: Learner(getattr(agent, name), state[name]) for name in losses}
-        batch, order, learning_rate = problem
+        """The minibatch loop, for the "actor", the "critic" or extra networks, each on its loss."""
+        extras = {
+            name: Learner(state[name], state[EXTRA_OPTIMIZERS][name])
+            for name in self.trained_extras(state)
+        }
+        own = {role: Learner(getattr(agent, role), state[role]) for role in ROLES if role in state}
+        names = [name for key in losses for name in names_in(key)]
+        for name in names:
+            if name not in own | extras:
+                raise unknown("network to fit,", name, own | extras)
+            if names.count(name) > 1:
+                raise InputError(f"{name} has two losses in one fit; add them up.")
 
         def step(learner: Learner, gradient: Params) -> Learner:
-            return take_step(self.optimizer, learner, gradient, learning_rate, self.max_grad_norm)
+            rate = problem.learning_rate
+            return take_step(self.optimizer, learner, gradient, rate, self.max_grad_norm)
 
-        learners = descend(losses, learners, batch, order, step)
-        return (
-            agent.replace(**{name: learner.params for name, learner in learners.items()}),
-            state | {name: learner.optimizer for name, learner in learners.items()},
-        )
+        learners = {name: (own | extras)[name] for name in names}
+        stoppable = ROLES if self.shared_torso else ROLES[:1]
+        learners, numbers = descend(losses, learners, problem.batch, problem.order, step, stoppable)
+        for name, (params, optimizer) in learners.items():
+            if name in own:
+                agent, state = agent.replace(**{name: params}), state | {name: optimizer}
+            else:
+                state = state | {
+                    name: params,
+                    EXTRA_OPTIMIZERS: state[EXTRA_OPTIMIZERS] | {name: optimizer},
+                }
+        return agent, Algorithm.log(self, state, **numbers)
+
+    def fit_critic(
+        self, agent: Agent, state: AlgorithmState, problem: Problem
+    ) -> tuple[Agent, AlgorithmState]:
+        """The critic, and any extra networks on the auxiliary loss. The actor stays as it is."""
+
+        def auxiliary(networks: dict[str, Params], batch: Batch) -> tuple[Array, Metrics]:
+            features, _ = agent.torso(agent.actor, batch.inputs)
+            return self.measured_auxiliary_loss(state | networks, features, batch)
+
+        losses: dict[Any, Loss] = {"critic": self.critic_loss(agent)}
+        if self.has_auxiliary_loss:
+            if not self.trained_extras(state):
+                raise InputError(
+                    f"In {self.name} the auxiliary loss can train only extra networks, as the "
+                    "policy takes a step of its own, and there are none."
+                )
+            losses[self.trained_extras(state)] = auxiliary
+        return self.fit(losses, agent, state, problem)
 
     def critic_loss(self, agent: Agent) -> Loss:
         def loss(critic: Params, batch: Batch) -> tuple[Array, None]:
@@ -112,43 +170,16 @@ class Algorithm(LoopSettings):
 
         return loss
 
+    @property
+    def has_auxiliary_loss(self) -> bool:
+        return type(self).auxiliary_loss is not Algorithm.auxiliary_loss
 
-class FirstOrder(Algorithm):
-    """Ascends an `objective`, plus the entropy bonus, in minibatch steps."""
+    def measured_auxiliary_loss(
+        self, state: AlgorithmState, features: Array, batch: Batch
+    ) -> tuple[Array, Metrics]:
+        what = f"auxiliary loss of {self.name}"
+        loss, numbers = with_numbers(what, self.auxiliary_loss(state, features, batch))
+        return loss, ({"auxiliary_loss": loss} if self.has_auxiliary_loss else {}) | numbers
 
-    def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Array:
-        raise NotImplementedError
-
-    def should_stop(self, new: Distribution, batch: Batch) -> Array | None:
-        return None
-
-    def review(
-        self, agent: Agent, state: AlgorithmState, problem: Problem
-    ) -> tuple[AlgorithmState, Metrics]:
-        """Called once after each update, with the updated agent."""
-        sample = problem.sample(DIAGNOSTIC_SAMPLE)
-        return state, {"kl": sample.old.kl(agent.distribution(sample.inputs)).mean()}
-
-    def init(self, agent: Agent) -> AlgorithmState:
-        return super().init(agent) | {"actor": start_optimizer(self.optimizer, agent.actor)}
-
-    def actor_loss(self, agent: Agent, state: AlgorithmState) -> Loss:
-        def loss(actor: Params, batch: Batch) -> tuple[Array, Array | None]:
-            new, _ = agent.run_actor(actor, batch.inputs)
-            objective = self.objective(new, batch, state)
-            if jnp.shape(objective) != ():
-                raise InputError(
-                    f"The objective of {self.name} must be one number, such as a mean over the "
-                    f"batch, and not an array of shape {jnp.shape(objective)}."
-                )
-            gain = objective + self.entropy_coef * new.entropy().mean()
-            return -gain, self.should_stop(new, batch)
-
-        return loss
-
-    def update(
-        self, agent: Agent, state: AlgorithmState, problem: Problem
-    ) -> tuple[Agent, AlgorithmState, Metrics]:
-        losses = {"actor": self.actor_loss(agent, state), "critic": self.critic_loss(agent)}
-        agent, state = self.fit(losses, agent, state, problem)
-        return agent, *self.review(agent, state, problem)
+    def trained_extras(self, state: AlgorithmState) -> tuple[str, ...]:
+        return tuple(name for name, x in state.get(EXTRA_OPTIMIZERS, {}).items() if x is not None)

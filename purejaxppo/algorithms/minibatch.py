@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from purejaxppo.agent.agent import Agent, Inputs
 from purejaxppo.agent.networks import Params
 from purejaxppo.algorithms.optimizers import Learner
+from purejaxppo.errors import InputError
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import importance_ratio
 
@@ -27,6 +29,7 @@ class Batch(NamedTuple):
     old_values: Array
     advantages: Array
     value_targets: Array
+    extras: Any = None  # the dict that `prepare` gave
 
     def ratio(self, new: Distribution) -> Array:
         """How much more likely each action is under `new`."""
@@ -62,32 +65,71 @@ def in_pieces(make: Callable[[Batch], Callable], batch: Batch, agent: Agent) -> 
     return mean
 
 
-# Beside its value a loss returns whether to stop, or None if it never does.
-Loss = Callable[[Params, Batch], tuple[Array, Array | None]]
+# From parameters and a minibatch to one number, or to that and a dict of numbers to log.
+Loss = Callable[[Params, Batch], Any]
+STOP = "_stop"  # among those numbers: whether the policy's update ends here
+_LOSS_NAMES = {"actor": "policy_loss", "critic": "value_loss"}
+
+
+def with_numbers(what: str, result: Any) -> tuple[Array, dict[str, Array]]:
+    value, numbers = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+    if not isinstance(numbers := {} if numbers is None else numbers, dict):
+        raise InputError(f"The {what} must be one number, or that and a dict of numbers to log.")
+    for label, x in [
+        (what, value),
+        *((f"{name!r} of the {what}", x) for name, x in numbers.items()),
+    ]:
+        if getattr(x, "shape", () if isinstance(x, int | float) else None) != ():
+            found = f"an array of shape {x.shape}" if hasattr(x, "shape") else repr(x)
+            raise InputError(
+                f"The {label} must be one number, such as a mean over the batch, and not {found}."
+            )
+    return jnp.asarray(value, jnp.float32), numbers
 
 
 def descend(
-    losses: dict[str, Loss],
+    losses: dict[Any, Loss],
     learners: dict[str, Learner],
     batch: Batch,
     order: Array,
     take_step: Callable[[Learner, Params], Learner],
-) -> dict[str, Learner]:
-    """For each minibatch in `order`, one step of each learner on the gradient of its own loss.
+    stoppable: tuple[str, ...] = ("actor",),
+) -> tuple[dict[str, Learner], dict[str, Array]]:
+    """For each minibatch in `order`, one step of each learner on the gradient of its loss.
 
-    A learner whose loss says stop takes no more steps.
+    A loss is keyed by a learner's name; or by several names, and then takes a dict of parameters.
+    Once a loss says STOP, the `stoppable` learners take no more steps. Also returns the mean of
+    each loss, of each gradient's norm, and of the losses' own numbers.
     """
+    logged: list[str] = []
 
-    def step(loss: Loss, minibatch: Batch, learner: Learner, stopped: Array) -> tuple:
-        gradient, stop = jax.grad(loss, has_aux=True)(learner.params, minibatch)
-        stepped = take_step(learner, gradient)
-        if stop is None:
-            return stepped, stopped
-        return optax.tree.where(stopped | stop, learner, stepped), stopped | stop
+    def gradients(key: Any, learners: dict[str, Learner], minibatch: Batch) -> tuple[dict, dict]:
+        def loss(params: dict[str, Params]) -> tuple[Array, dict[str, Array]]:
+            if not isinstance(key, str):
+                return with_numbers(f"loss of {key}", losses[key](params, minibatch))
+            value, numbers = with_numbers(f"loss of {key}", losses[key](params[key], minibatch))
+            return value, {_LOSS_NAMES.get(key, f"{key}_loss"): value} | numbers
 
-    def step_all(carry: dict[str, tuple], rows: Array) -> tuple[dict[str, tuple], None]:
-        minibatch = batch.take(rows)
-        return {name: step(loss, minibatch, *carry[name]) for name, loss in losses.items()}, None
+        return jax.grad(loss, has_aux=True)({name: learners[name].params for name in names_in(key)})
 
-    start = {name: (learner, jnp.bool(False)) for name, learner in learners.items()}
-    return {name: learner for name, (learner, _) in jax.lax.scan(step_all, start, order)[0].items()}
+    def step(carry: tuple[dict[str, Learner], Array], rows: Array) -> tuple[Any, Array]:
+        (learners, stopped), minibatch, numbers = carry, batch.take(rows), dict[str, Array]()
+        stepped = dict(learners)
+        for key in losses:
+            by_name, own = gradients(key, learners, minibatch)
+            can_stop, stopped = STOP in own, stopped | own.pop(STOP, False)
+            for name, gradient in by_name.items():
+                stepped[name] = take_step(learners[name], gradient)
+                own[f"{name}_grad_norm"] = jnp.linalg.norm(ravel_pytree(gradient)[0])
+                if can_stop and name in stoppable:
+                    stepped[name] = optax.tree.where(stopped, learners[name], stepped[name])
+            numbers |= own
+        logged[:] = numbers
+        return (stepped, stopped), jnp.array(list(numbers.values()), jnp.float32)
+
+    (learners, _), values = jax.lax.scan(step, (learners, jnp.bool(False)), order)
+    return learners, dict(zip(logged, values.mean(0), strict=True))
+
+
+def names_in(key: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (key,) if isinstance(key, str) else key

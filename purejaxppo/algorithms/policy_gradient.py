@@ -5,8 +5,10 @@ from jax import Array
 
 from purejaxppo.agent.agent import Agent
 from purejaxppo.agent.networks import Params
-from purejaxppo.algorithms.base import AlgorithmState, FirstOrder, Metrics, Problem
+from purejaxppo.algorithms.base import AlgorithmState, Metrics
+from purejaxppo.algorithms.first_order import FirstOrder
 from purejaxppo.algorithms.minibatch import Batch, in_pieces
+from purejaxppo.algorithms.problem import Problem
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import policy_gradient
 from purejaxppo.settings.declarations import PolicyGradientSettings
@@ -16,6 +18,7 @@ STEP_SIZE_RANGE = (1e-8, 1.0)
 
 class PolicyGradient(PolicyGradientSettings, FirstOrder):
     name = "pg"
+    needs_separate_networks = "the critic's many steps would move the policy, which takes only one"
 
     def init(self, agent: Agent) -> AlgorithmState:
         adapted = {} if self.step_kl is None else {"step_size": jnp.float32(self.learning_rate)}
@@ -28,14 +31,16 @@ class PolicyGradient(PolicyGradientSettings, FirstOrder):
         self, agent: Agent, state: AlgorithmState, problem: Problem
     ) -> tuple[Agent, AlgorithmState, Metrics]:
         step_size = state.get("step_size", problem.learning_rate)
-        one_step = Problem(problem.batch, jnp.arange(self.batch_size)[None], step_size)
+        one_step = problem._replace(
+            order=jnp.arange(self.batch_size)[None], learning_rate=step_size
+        )
         on_rows = self.actor_loss(agent, state)
 
-        def loss(actor: Params, batch: Batch) -> tuple[Array, None]:
-            return in_pieces(lambda rows: lambda x: on_rows(x, rows)[0], batch, agent)(actor), None
+        def loss(actor: Params, batch: Batch) -> tuple[Array, Metrics]:
+            return in_pieces(lambda rows: lambda actor: on_rows(actor, rows), batch, agent)(actor)
 
         agent, state = self.fit({"actor": loss}, agent, state, one_step)
-        agent, state = self.fit({"critic": self.critic_loss(agent)}, agent, state, problem)
+        agent, state = self.fit_critic(agent, state, problem)
         state, metrics = self.review(agent, state, problem)
         if self.step_kl is None:
             return agent, state, metrics

@@ -1,19 +1,16 @@
 """Proximal policy optimisation (Schulman et al. 2017, arXiv 1707.06347, sections 3 and 4)."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from purejaxppo.agent.agent import Agent
-from purejaxppo.algorithms.base import (
-    DIAGNOSTIC_SAMPLE,
-    AlgorithmState,
-    FirstOrder,
-    Metrics,
-    Problem,
-)
+from purejaxppo.algorithms.base import AlgorithmState, Metrics
+from purejaxppo.algorithms.first_order import DIAGNOSTIC_SAMPLE, FirstOrder
 from purejaxppo.algorithms.minibatch import Batch, in_pieces
+from purejaxppo.algorithms.problem import Problem
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import clipped_surrogate, penalized_surrogate, surrogate
 from purejaxppo.settings.declarations import PPOClipSettings, PPOPenaltySettings, PPOSettings
@@ -30,7 +27,7 @@ class PPO(PPOSettings, FirstOrder):
 class PPOClip(PPOClipSettings, PPO):
     name = "ppo-clip"
 
-    def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Array:
+    def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Any:
         if self.clip is None:
             return surrogate(batch.ratio(new), batch.advantages)
         return clipped_surrogate(batch.ratio(new), batch.advantages, self.clip)
@@ -50,9 +47,9 @@ class PPOPenalty(PPOPenaltySettings, PPO):
     def init(self, agent: Agent) -> AlgorithmState:
         return super().init(agent) | {"kl_coef": jnp.float32(self.kl_coef)}
 
-    def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Array:
+    def objective(self, new: Distribution, batch: Batch, state: AlgorithmState) -> Any:
         kl = batch.old.kl(new)
-        return penalized_surrogate(batch.ratio(new), batch.advantages, kl, state["kl_coef"])
+        return penalized_surrogate(batch.ratio(new), batch.advantages, kl, self._coef(state))
 
     def review(
         self, agent: Agent, state: AlgorithmState, problem: Problem
@@ -61,9 +58,12 @@ class PPOPenalty(PPOPenaltySettings, PPO):
             return lambda: batch.old.kl(agent.distribution(batch.inputs)).mean()
 
         kl = in_pieces(kl_on, problem.batch, agent)()
-        used = state["kl_coef"]
+        used = self._coef(state)
         following = self.adapted(used, kl) if self.adapt_kl else used
         return state | {"kl_coef": following}, {"kl": kl, "kl_coef": used}
+
+    def _coef(self, state: AlgorithmState) -> Any:
+        return self.kl_coef if "kl_coef" in self.scheduled else state["kl_coef"]
 
     def adapted(self, kl_coef: Array, kl: Array) -> Array:
         """beta x 2 if KL > 1.5 target; beta / 2 if KL < target / 1.5 (with the default factors)."""

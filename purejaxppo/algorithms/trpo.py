@@ -4,12 +4,14 @@ import math
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from purejaxppo.agent.agent import Agent
-from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics, Problem
+from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics
 from purejaxppo.algorithms.minibatch import Batch, in_pieces
+from purejaxppo.algorithms.problem import Problem
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import surrogate
 from purejaxppo.maths.trust_region import (
@@ -24,6 +26,7 @@ from purejaxppo.settings.declarations import TRPOSettings
 
 class TRPO(TRPOSettings, Algorithm):
     name = "trpo"
+    needs_separate_networks = "fitting the critic would move the policy out of its trust region"
 
     def update(
         self, agent: Agent, state: AlgorithmState, problem: Problem
@@ -56,8 +59,10 @@ class TRPO(TRPOSettings, Algorithm):
             gain_and_kl, params, step, self.max_kl, self.line_search_shrink, self.line_search_steps
         )
         agent = agent.replace(actor=unflatten(search.params))
-        agent, state = self.fit({"critic": self.critic_loss(agent)}, agent, state, problem)
+        agent, state = self.fit_critic(agent, state, problem)
         metrics = {
+            "policy_loss": -(before + search.gain),
+            "actor_grad_norm": jnp.linalg.norm(gradient),
             "kl": search.kl,
             "line_search_accepted": search.accepted,
             "line_search_tries": search.tries,

@@ -117,7 +117,11 @@ def _other_flags(parsers: dict[str, Parser]) -> None:
     resume.add_argument("--plot", action="store_true", help="Draw curves.png in the run folder.")
     for name in IMPORTABLE:
         resume.add_argument(
-            f"--{name}", nargs="+", action="extend", metavar="MODULE:NAME", help="Your own, again."
+            f"--{name.replace('_', '-')}",
+            nargs="+",
+            action="extend",
+            metavar="MODULE:NAME",
+            help="Your own, again.",
         )
     for command in (resume, evaluate):
         help = "Accept your own objects although their code or data have changed."
@@ -132,9 +136,8 @@ def _other_flags(parsers: dict[str, Parser]) -> None:
     evaluate.add_argument(
         "--env", action="append", help="For a policy file: an id. Your own: module:Class."
     )
-    evaluate.add_argument(
-        "--network", action="append", metavar="MODULE:NAME", help="Your own, again."
-    )
+    for flag in ("--network", "--critic-network", "--distribution"):
+        evaluate.add_argument(flag, action="append", metavar="MODULE:NAME", help="Your own, again.")
     _env_params_flag(evaluate)
     evaluate.add_argument("--out", metavar="FILE", help="Also write each run's score to this CSV.")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from purejaxppo.errors import InputError, first_line, in_users_terms
 
-IMPORTABLE = ("env", "algo", "network", "optimizer")
+IMPORTABLE = ("env", "algo", "network", "critic_network", "distribution", "optimizer")
 
 
 def with_objects(settings: dict[str, Any]) -> dict[str, Any]:
@@ -40,4 +40,4 @@ def _load(setting: str, reference: str) -> Any:
         except (ImportError, AttributeError, ValueError) as error:
             raise InputError(f"Cannot import {reference}: {first_line(error)}.") from error
         makes_one = isinstance(found, type) or (callable(found) and not hasattr(found, "apply"))
-        return found() if setting in ("env", "network") and makes_one else found
+        return found() if setting in ("env", "network", "critic_network") and makes_one else found

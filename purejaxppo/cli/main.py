@@ -79,12 +79,13 @@ def evaluate(
     if local_path(source).is_file():
         from purejaxppo.config.configure import make_setup
         from purejaxppo.results.scoring import mean_returns
-        from purejaxppo.storage.policy_file import load_policy
+        from purejaxppo.storage.policy_file import OWN_PARTS, load_policy
 
-        policy = load_policy(source, own.get("network"))
+        policy = load_policy(source, **{k: x for k, x in own.items() if k in OWN_PARTS})
         if len(own.get("env", [])) != 1 or out is not None:
             raise InputError("A policy file is scored with one --env, and without --out.")
-        setup = make_setup(own["env"][0], env_params=env_params, preset="none", network="mlp")
+        seen: dict[str, Any] = {"network": "mlp", "critic_only": policy.architecture.critic_only}
+        setup = make_setup(own["env"][0], env_params=env_params, preset="none", **seen)
         (mean,) = mean_returns([policy], setup, episodes, not sample, seed)
         print(f"Mean return over {how}: {mean:.6g}")
         return
@@ -162,7 +163,7 @@ def _until_stopped(folder: str, train: Any, settings: dict[str, Any]) -> "Result
                 tables = [settings, *as_list(settings.get("configs"))]
                 named = (value for table in tables for value in as_list(table.get(name)))
                 own = list(dict.fromkeys(filter(is_import, named)))
-                words += [f"--{name}", *own] if own else []
+                words += [f"--{name.replace('_', '-')}", *own] if own else []
             print(f"Stopped. To go on: {shlex.join(words)}", file=sys.stderr)
         raise
 

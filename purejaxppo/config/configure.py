@@ -1,19 +1,28 @@
 """From one choice of environment, algorithm and settings to a checked `Configuration`."""
 
 import dataclasses
-import inspect
-import math
-from collections.abc import Callable, Hashable, Iterable
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import numpy as np
 
+from purejaxppo.agent.actions import BoxActions, Head
 from purejaxppo.agent.agent import Agent
 from purejaxppo.agent.networks import SHAPING_SETTINGS, Architecture
-from purejaxppo.algorithms import ALGORITHMS, Algorithm
-from purejaxppo.algorithms.optimizers import RATE_SETTINGS, has_own_rate
+from purejaxppo.algorithms import Algorithm, schedules
 from purejaxppo.config import own_objects
+from purejaxppo.config.algorithm import (
+    algorithm_class,
+    check_head,
+    check_known,
+    choose_algorithm,
+    chosen_settings,
+    idle_settings,
+    preset_of,
+    read_settings,
+)
 from purejaxppo.config.warm_start import settings_of_policy, starting_from
 from purejaxppo.envs import params as env_params
 from purejaxppo.envs.check import refuse_if_wrong
@@ -21,10 +30,9 @@ from purejaxppo.envs.source import Source
 from purejaxppo.errors import InputError, unknown
 from purejaxppo.maths.randomness import keys_as_data
 from purejaxppo.plan import Configuration, Start
-from purejaxppo.settings.declarations import MAX_BATCH, MAX_UPDATES, RunSettings, unknown_setting
-from purejaxppo.settings.fields import Setting, settings_of
-from purejaxppo.settings.presets import preset_settings
-from purejaxppo.storage.policy_file import describe, load_policy
+from purejaxppo.settings.declarations import MAX_UPDATES, RunSettings
+from purejaxppo.settings.fields import Linear, settings_of
+from purejaxppo.storage.policy_file import OWN_PARTS, describe, load_policy
 from purejaxppo.tracing.fingerprint import digest
 from purejaxppo.tracing.jit_cache import signature
 from purejaxppo.training.loop import Setup
@@ -55,17 +63,24 @@ class Configurer:
         source, kind = self.source(env), algorithm_class(algo)
         named, start = chosen_settings(algo) | given, given.get("init_from")
         run = RunSettings(**read_settings(settings_of(RunSettings), {**given, "init_from": None}))
-        values = _preset_of(kind, run.preset, source)
+        values = preset_of(kind, run.preset, source)
         if not isinstance(start, Agent | None):
-            network = named.get("network")
-            start = self._once((str(start), _identity(network)), load_policy, start, network)
+            own: dict[str, Any] = {name: named.get(name) for name in OWN_PARTS}
+            key = (str(start), *map(_identity, own.values()))
+            start = self._once(key, functools.partial(load_policy, **own), start)
         values |= {} if start is None else settings_of_policy(start)
-        algorithm, idle = _algorithm(kind, values, named)
+        if (values | named).get("critic_only", not named.get("shared_torso")):
+            source, parts = source.for_critic
+            values = ({"critic_only": parts} if parts else {}) | values
+        algorithm = choose_algorithm(kind, values, named)
 
         params = env_params.resolve(source.default_params, given.get("env_params"))
         setup = self._setup(source, params, algorithm, run.steps)
+        idle = idle_settings(algorithm, setup.actions)
         traces = self._once(signature(setup), own_objects.trace_algorithm, setup)
-        setup = setup.replace(algo_version=tuple(traces.values()) or None)
+        if isinstance(setup.actions, BoxActions) and not isinstance(algorithm.distribution, str):
+            traces = traces | {"distribution": setup.actions.head.identity}
+        setup = setup.replace(version=tuple(traces.values()) or None)
         configuration = Configuration(
             env_id=source.id,
             algo=kind.name,
@@ -97,7 +112,27 @@ class Configurer:
             raise unknown(f"number in the info of {task.name},", name, task.info_names)
         shaping = {name: getattr(algo, name) for name in SHAPING_SETTINGS}
         architecture = Architecture(**shaping, for_cpu=jax.default_backend() == "cpu")
-        shape = (_identity(shaping.pop("network")), *shaping.values(), observations)
+        shape = (
+            *(x if isinstance(x, tuple) else _identity(x) for x in shaping.values()),
+            observations,
+        )
+        if isinstance(actions, BoxActions):
+            head = Head(algo.distribution, algo.state_dependent_std)
+            key = ("head", _identity(head.distribution), head.state_dependent_std, actions.size)
+            actions = actions.replace(head=self._once(key, head.checked, actions.size))
+            check_head(algo, actions, task.name)
+        declared = settings_of(type(algo))
+        functions = {
+            name: self._once((name, id(x)), schedules.checked, declared[name], x)
+            for name, x in algo.settings().items()
+            if declared[name].kind is float and callable(x) and not isinstance(x, Linear)
+        }
+        # These are in `architecture` and `actions`, which compare by what they compute.
+        names = {
+            name: type(x).__name__
+            for name in OWN_PARTS
+            if not isinstance(x := getattr(algo, name), str | None)
+        }
         updates = -(-steps // algo.batch_size)  # the one rule for budgets: round up
         if updates > MAX_UPDATES:
             most = MAX_UPDATES * algo.batch_size
@@ -108,8 +143,7 @@ class Configurer:
             observations=observations,
             actions=actions,
             env_params=arrays,
-            # The network is in `architecture`, which compares by what it computes.
-            algo=jax.tree.map(_in_32_bits, algo.replace(network=architecture.name)),
+            algo=jax.tree.map(_in_32_bits, algo.replace(**names, **functions)),
             total_updates=np.int32(updates),  # type: ignore[arg-type]
             init_from=None,
         )
@@ -120,89 +154,8 @@ class Configurer:
         return self._known[key][0]
 
 
-def algorithm_class(algo: Any) -> type[Algorithm]:
-    if isinstance(algo, Algorithm):
-        return type(algo)
-    if isinstance(algo, type) and issubclass(algo, Algorithm):
-        return algo
-    if not isinstance(algo, str) or algo not in ALGORITHMS:
-        raise unknown("algorithm", algo, ALGORITHMS)
-    return ALGORITHMS[algo]
-
-
-def chosen_settings(algo: Any) -> dict[str, Any]:
-    return algo.chosen_settings() if isinstance(algo, Algorithm) else {}
-
-
-def check_known(names: Iterable[str], algos: list[Any], others: list[str]) -> None:
-    """Refuse a setting that is not among `others` and that none of `algos` has."""
-    chosen = list(dict.fromkeys(algorithm_class(algo) for algo in algos))
-    known = [*others, *(name for algo in chosen for name in settings_of(algo))]
-    for name in names:
-        if name in known:
-            continue
-        owners = [owner for owner, algo in ALGORITHMS.items() if name in settings_of(algo)]
-        if not owners:
-            raise unknown_setting(name, known)
-        raise InputError(
-            f"{name} is a setting of {' and '.join(owners)}, "
-            f"not of {' or '.join(algo.name for algo in chosen)}."
-        )
-
-
-def read_settings(declared: dict[str, Setting], given: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: value if env_params.is_traced(value) else declared[name].read(value)
-        for name, value in given.items()
-        if name in declared
-    }
-
-
-def _algorithm(
-    kind: type[Algorithm], preset: dict[str, Any], named: dict[str, Any]
-) -> tuple[Algorithm, set[str]]:
-    """With every setting decided; and the settings that have no effect on it."""
-    declared, idle = settings_of(kind), set[str]()
-    if has_own_rate(named.get("optimizer", declared["optimizer"].default)):
-        idle |= declared.keys() & RATE_SETTINGS
-        for name in idle & named.keys():
-            raise InputError(
-                f"{name} would do nothing, as the optimizer has a learning rate of its own; "
-                "pass a function of the rate, such as optax.sgd and not optax.sgd(0.01)."
-            )
-    preset = {name: value for name, value in preset.items() if name not in idle}
-    whole = {
-        k: x.default for k, x in declared.items() if x.kind is float and type(x.default) is int
-    }
-    algo = kind(**read_settings(declared, whole | preset | named))  # `weight: float = 1` is 1.0
-    if not isinstance(algo.network, str):
-        idle |= set(SHAPING_SETTINGS) - {"network"}
-    size = algo.batch_size
-    batch = f"num_envs x rollout_steps = {algo.num_envs} x {algo.rollout_steps} = {size:,}"
-    if size > MAX_BATCH:
-        raise InputError(f"The batch ({batch}) must have at most {MAX_BATCH:,} steps.")
-    if size % algo.minibatches:
-        small = [d for d in range(1, math.isqrt(size) + 1) if size % d == 0]
-        nearest = min(small + [size // d for d in small], key=lambda d: abs(d - algo.minibatches))
-        raise InputError(
-            f"minibatches={algo.minibatches} does not divide the batch ({batch}); "
-            f"the nearest that does is {nearest}."
-        )
-    return algo, idle
-
-
-def _preset_of(kind: type[Algorithm], preset: str, source: Source) -> dict[str, Any]:
-    """A variant gets its parent's, to compare fairly, but for the defaults that it declares."""
-    family = next((name for name, parent in ALGORITHMS.items() if issubclass(kind, parent)), "")
-    own_classes = set(kind.__mro__) - set(ALGORITHMS.get(family, Algorithm).__mro__)
-    declared = {name for own_class in own_classes for name in inspect.get_annotations(own_class)}
-    values = preset_settings(preset, source.name, family)
-    values |= {"bootstrap_timeouts": False} if source.limit_is_ending else {}
-    return {name: value for name, value in values.items() if name not in declared}
-
-
 def _identity(value: Any) -> Hashable:
-    return value if isinstance(value, str) else id(value)
+    return value if isinstance(value, str | bool | None) else id(value)
 
 
 def _in_32_bits(leaf: Any) -> Any:

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from purejaxppo.agent.agent import Agent
-from purejaxppo.config.columns import ENV_PARAM, Labels, with_columns
-from purejaxppo.config.configure import (
-    Configurer,
+from purejaxppo.config.algorithm import (
+    IDLE_BECAUSE,
     algorithm_class,
     check_known,
     chosen_settings,
     read_settings,
 )
+from purejaxppo.config.columns import ENV_PARAM, Labels, with_columns
+from purejaxppo.config.configure import Configurer
 from purejaxppo.envs.params import flatten
 from purejaxppo.errors import InputError, unknown
 from purejaxppo.maths.randomness import is_key
@@ -31,6 +32,8 @@ from purejaxppo.settings.declarations import (
 from purejaxppo.settings.fields import is_list, read_number, settings_of
 
 PER_RUN = ["env", "algo", "env_params", *settings_of(RunSettings), *settings_of(SeedSettings)]
+# One value of these is passed over where it does not apply; any other setting is refused.
+_HARMLESS = ("hidden_sizes", "critic_hidden_sizes", "activation")
 _Axes = dict[str, list[Any]]
 _Grid = tuple[Any, Any, _Axes, list[int]]  # an environment, an algorithm, their axes, the seeds
 
@@ -84,7 +87,9 @@ def _configurations(
 
             # A setting that has no effect here, as `activation` on a Flax module, makes no copies.
             idle = settings_of(kind).keys() - made.settings.keys()
-            axes_idle |= {name for name in idle & axes.keys() if len(axes[name]) > 1}
+            axes_idle |= {
+                name for name in idle & axes.keys() if len(axes[name]) > 1 or name not in _HARMLESS
+            }
             axes_used |= axes.keys() - idle
             if any(place for name, place in zip(axes, places, strict=True) if name in idle):
                 continue
@@ -96,7 +101,7 @@ def _configurations(
             rows.append(row | {ENV_PARAM + k: labels.of(v) for k, v in made.env_params.items()})
             configurations.append(dataclasses.replace(made, seeds=seeds))
     for name in axes_idle - axes_used:
-        raise InputError(f"{name} is swept, but it does not apply to a Flax module.")
+        raise InputError(f"{name} would do nothing, as {IDLE_BECAUSE[name]}.")
     return configurations, rows
 
 

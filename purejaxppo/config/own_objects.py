@@ -8,7 +8,8 @@ from typing import Any
 
 import jax
 
-from purejaxppo.algorithms import ALGORITHMS
+from purejaxppo.agent.networks import KEYWORDS, ROLES
+from purejaxppo.algorithms import ALGORITHMS, schedules
 from purejaxppo.algorithms.optimizers import checked_fingerprint
 from purejaxppo.envs.params import flatten, is_numeric
 from purejaxppo.envs.source import Source
@@ -16,9 +17,10 @@ from purejaxppo.errors import in_users_terms
 from purejaxppo.maths.randomness import keys_as_data
 from purejaxppo.plan import OwnObject, holds_code
 from purejaxppo.settings.fields import settings_of
-from purejaxppo.storage.recognition import attributes, short
+from purejaxppo.storage.recognition import SCHEDULE, attributes, short
 from purejaxppo.tracing.fingerprint import Fingerprint, code_version, digest, fingerprint
-from purejaxppo.training.loop import Setup, collect, init
+from purejaxppo.training import hooks
+from purejaxppo.training.loop import Experience, Setup, State, collect, init, learn
 
 DEFAULT = {"env": "params.", "algo": "default."}  # how the details of each name its defaults
 
@@ -31,25 +33,26 @@ def trace_algorithm(setup: Setup) -> dict[str, Fingerprint]:
     # With the parts that are identified elsewhere, or that depend on the device, held fixed.
     plain = setup.replace(
         algo=setup.algo.replace(optimizer="adam"),
-        algo_version=object(),
+        version=object(),
         architecture=dataclasses.replace(setup.architecture, for_cpu=False),
     )
 
-    def first_problem(setup: Setup) -> tuple:
-        state, _, problem, _ = collect(setup, inspect.unwrap(init)(setup, jax.random.key(0)))
-        return state.agent, state.algo, problem
+    def first_rollout(setup: Setup) -> tuple:
+        state = inspect.unwrap(init)(setup, jax.random.key(0))
+        return state, collect(setup, state)
 
-    def learn(algo: Any, agent: Any, state: Any, problem: Any) -> tuple:
+    def every_hook(setup: Setup, state: State, experience: Experience) -> tuple:
         with code_version(object()):
-            return algo.init(agent), algo.update(agent, state, problem)
+            first = hooks.init(schedules.at(setup.algo, 0), state.agent, jax.random.key(0))
+            return first, learn(setup.algo, setup.total_updates, state, experience)
 
     found = {}
     with in_users_terms(kind.name):
-        agent, state, problem = jax.eval_shape(first_problem, plain)
+        state, experience = jax.eval_shape(first_rollout, plain)
         if kind not in ALGORITHMS.values():
-            found["algo"] = fingerprint(learn, plain.algo, agent, state, problem)
+            found["algo"] = fingerprint(every_hook, plain, state, experience)
     if not isinstance(optimizer, str):
-        trained = [getattr(agent, role) for role in ("actor", "critic") if role in state]
+        trained = [getattr(state.agent, role) for role in ROLES if role in state.algo]
         found["optimizer"] = checked_fingerprint(optimizer, trained)
     return found
 
@@ -72,9 +75,15 @@ def identify(
         own["env_params"] = OwnObject(
             type(params).__name__, details, digest(computes, json.dumps(details))
         )
-    if not isinstance(architecture.network, str):
-        details = attributes(architecture.network)
-        own["network"] = OwnObject(architecture.name, details, architecture.identity.digest)
+    for keyword, identity in zip(KEYWORDS.values(), architecture.identities, strict=True):
+        if not isinstance(module := getattr(architecture, keyword), str | None):
+            own[keyword] = OwnObject(type(module).__name__, attributes(module), identity.digest)
+    if "distribution" in traces:
+        name = setup.actions.head.kind.__name__  # type: ignore[union-attr]
+        own["distribution"] = OwnObject(name, {}, traces["distribution"].digest)
+    for name, value in setup.algo.settings().items():
+        if isinstance(value, schedules.OwnSchedule):
+            own[name] = of_schedule(value)
     if "algo" in traces:
         details = {f"default.{name}": short(x.default) for name, x in settings_of(kind).items()}
         added = {k: v for k, v in details.items() if k.removeprefix("default.") in vars(kind)}
@@ -85,6 +94,10 @@ def identify(
     if "optimizer" in traces:
         own["optimizer"] = OwnObject("an optax optimiser", {}, traces["optimizer"].digest)
     return own
+
+
+def of_schedule(schedule: schedules.OwnSchedule) -> OwnObject:
+    return OwnObject(SCHEDULE, {}, schedule.fingerprint.digest)
 
 
 @functools.lru_cache(maxsize=1)  # a sweep asks for each configuration in turn

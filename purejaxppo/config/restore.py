@@ -1,32 +1,34 @@
 """Gives a stored plan its code back, from the objects that the user passes again."""
 
 import dataclasses
+import functools
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from purejaxppo.agent.networks import SHAPING_SETTINGS
-from purejaxppo.algorithms import Algorithm
+from purejaxppo.algorithms import schedules
 from purejaxppo.algorithms.optimizers import RATE_SETTINGS, has_own_rate
-from purejaxppo.config.configure import Configurer, algorithm_class, chosen_settings
-from purejaxppo.config.own_objects import DEFAULT
+from purejaxppo.config.algorithm import algorithm_class, chosen_settings
+from purejaxppo.config.configure import Configurer
+from purejaxppo.config.own_objects import DEFAULT, of_schedule
 from purejaxppo.envs.params import flatten
 from purejaxppo.errors import InputError
 from purejaxppo.maths.randomness import keys_as_data
 from purejaxppo.plan import Configuration, OwnObject, Plan, holds_code, same
-from purejaxppo.settings.fields import as_list
+from purejaxppo.settings.fields import Linear, Setting, as_list
 from purejaxppo.storage import migrations
 from purejaxppo.storage.folder import Folder
+from purejaxppo.storage.policy_file import OWN_PARTS
 from purejaxppo.storage.recognition import pick, short
 
-KEYWORDS = ("env", "env_params", "network", "algo", "optimizer")
-_ANY_NETWORK = {"preset": "none", "network": "mlp"}
+KEYWORDS = ("env", "env_params", *OWN_PARTS, "algo", "optimizer")
 
 
 class Restorer:
     def __init__(self, plan: Plan, own: dict[str, Any], code_changed: bool) -> None:
         self.plan, self.code_changed = plan, code_changed
         self.configurer = Configurer(check_envs=code_changed)
-        self.given = {keyword: as_list(own.get(keyword)) for keyword in KEYWORDS}
+        self.given = defaultdict(list, {keyword: as_list(x) for keyword, x in own.items()})
         self.found: set[int] = set()  # the ids of those given that some configuration had
 
     def restored(self, folder: Folder) -> Plan:
@@ -36,8 +38,7 @@ class Restorer:
 
     def environment(self, stored: Configuration) -> Configuration:
         """A configuration of which only the environment and its parameters count."""
-        env, params = self._environment(stored)
-        return self.configurer.configure(env, "pg", _ANY_NETWORK | {"env_params": params})
+        return self._on_any_network(stored, *self._environment(stored))
 
     def check_nothing_new(self) -> None:
         """What the sweep never had must not be passed over as if it had taken effect."""
@@ -64,17 +65,26 @@ class Restorer:
         given = _changes(stored, "algo", stored.settings) | {"preset": "none", "env_params": params}
 
         def configured(algo: Any, **changes: Any) -> Configuration:
-            settings = given | changes
+            held, settings = chosen_settings(algo), given | changes
             idle = RATE_SETTINGS if has_own_rate(settings["optimizer"]) else ()
+            # An array that the algorithm holds is better than the list that was stored of it.
+            arrays = {
+                k: x for k, x in held.items() if hasattr(x, "ndim") and same(x, settings.get(k))
+            }
             settings = {name: value for name, value in settings.items() if name not in idle}
-            return self.configurer.configure(env, algo, settings, adapt)
+            return self.configurer.configure(env, algo, settings | arrays, adapt)
 
         # One object after another, with built-in stand-ins for those that are yet to be found.
         adapt, algo = stored.init_from is None or stored.init_from.adapt, stored.algo
-        given |= {"optimizer": "adam"}
-        if "network" in stored.own:
-            given = {name: value for name, value in given.items() if name not in SHAPING_SETTINGS}
-            given["network"] = self._pick(stored, "network", lambda x: configured("pg", network=x))
+        stand_ins = {"network": "mlp", "critic_network": "mlp", "distribution": "gaussian"}
+        given |= {"optimizer": "adam"} | {k: x for k, x in stand_ins.items() if k in stored.own}
+        plain = {k: x for k, x in stored.settings.items() if not holds_code(x)}
+        for keyword in (name for name in OWN_PARTS if name in stored.own):
+            given[keyword] = self._pick(
+                stored, keyword, lambda x, k=keyword: configured("ppo-clip", **plain | {k: x})
+            )
+        for name in stored.own.keys() - KEYWORDS:
+            given[name] = self._pick(stored, name)
         if "algo" in stored.own:
             algo = self._pick(stored, "algo", lambda x: configured(_unchanged(x, stored)))
         if "optimizer" in stored.own:
@@ -87,8 +97,7 @@ class Restorer:
         return dataclasses.replace(now, **kept)
 
     def _environment(self, stored: Configuration) -> tuple[Any, Any]:
-        def configured(env: Any, params: Any) -> Configuration:
-            return self.configurer.configure(env, "pg", _ANY_NETWORK | {"env_params": params})
+        configured = functools.partial(self._on_any_network, stored)
 
         def params_for(env: Any) -> Any:
             if "env_params" in stored.own:
@@ -108,18 +117,27 @@ class Restorer:
         env = stored.env_id or self._pick(stored, "env", to_recognise)
         return env, params_for(env)
 
-    def _pick(self, stored: Configuration, keyword: str, configured: Callable) -> Any:
+    def _on_any_network(self, stored: Configuration, env: Any, params: Any) -> Configuration:
+        given = {"preset": "none", "network": "mlp", "critic_only": stored.settings["critic_only"]}
+        return self.configurer.configure(env, "pg", given | {"env_params": params})
+
+    def _pick(self, stored: Configuration, keyword: str, configured: Callable | None = None) -> Any:
+        """`configured` makes a configuration with a candidate. A schedule needs none."""
         before, given = stored.own[keyword], self.given[keyword]
-        if keyword in ("network", "optimizer"):  # an algorithm object may hold them
-            holders = [algo for algo in self.given["algo"] if isinstance(algo, Algorithm)]
-            kinds = [algo for algo in self.given["algo"] if isinstance(algo, type)]
-            given = given + [getattr(algo, keyword) for algo in holders + kinds]
-        given = [item for item in given if not isinstance(item, str)]
+
+        def identify(item: Any) -> OwnObject | None:
+            if configured is None:
+                return of_schedule(schedules.checked(Setting(keyword, float, False, 0, ""), item))
+            return configured(item).own.get(keyword)
+
+        if keyword in stored.settings:  # an algorithm or its class may hold it
+            given = given + [getattr(algo, keyword, None) for algo in self.given["algo"]]
+        given = [item for item in given if not isinstance(item, str | float | int | Linear | None)]
         failures = []
 
         def describe(item: Any) -> OwnObject:
             try:
-                now = configured(item).own.get(keyword, OwnObject("a built-in one", {}, ""))
+                now = identify(item) or OwnObject("a built-in one", {}, "")
             except InputError as error:  # it may be the object of another configuration
                 failures.append(error)
                 return OwnObject("one that does not fit", {}, "")

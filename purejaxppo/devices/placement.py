@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import jax
 
-from purejaxppo.agent.agent import ROLES
+from purejaxppo.agent.networks import ROLES
 from purejaxppo.devices import solo
 from purejaxppo.system.limits import free_memory, usable_cores
 from purejaxppo.training.loop import Setup

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purejaxppo.agent.spaces import SMALLEST_IMAGE, Actions, Observations, named_leaves
+from purejaxppo.agent.actions import Actions
+from purejaxppo.agent.spaces import SMALLEST_IMAGE, Observations, named_leaves
 from purejaxppo.envs.params import LIMIT, is_traced, resolve
 from purejaxppo.envs.source import Source
 from purejaxppo.errors import InputError
@@ -70,8 +71,8 @@ def _problems(source: Source, params: Any, steps: int) -> Iterator[Problem]:
     task, arrays, actions = source.task(params)
     observations = task.observations(params)
     if (
-        task.fingerprint.digest
-        != Source(source.id or source.env).task(params)[0].fingerprint.digest
+        source.id is None
+        and task.fingerprint.digest != Source(source.env).task(params)[0].fingerprint.digest
     ):
         yield Problem(
             "The same key gives different results, since Python's and NumPy's random numbers and "

@@ -6,15 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purejaxppo.agent.spaces import (
-    ACTION_MASK,
-    Actions,
-    BoxActions,
-    DiscreteActions,
-    MultiDiscreteActions,
-    Observations,
-    named_leaves,
-)
+from purejaxppo.agent.actions import Actions, BoxActions, DiscreteActions, MultiDiscreteActions
+from purejaxppo.agent.spaces import ACTION_MASK, Observations, named_leaves
 from purejaxppo.errors import InputError
 
 

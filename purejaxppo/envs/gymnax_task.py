@@ -12,7 +12,8 @@ import numpy as np
 from gymnax.environments.environment import Environment
 from jax import Array
 
-from purejaxppo.agent.spaces import Actions, Observations, Part, named_leaves
+from purejaxppo.agent.actions import Actions
+from purejaxppo.agent.spaces import Observations, Part, named_leaves
 from purejaxppo.envs.gymnax_spaces import check_mask, named_spaces
 from purejaxppo.envs.params import as_arrays, restored
 from purejaxppo.envs.task import Step
@@ -47,9 +48,9 @@ class GymnaxTask:
 
         key, action = jax.eval_shape(jax.random.key, 0), jax.eval_shape(any_action, actions)
         self._layout = self._trace_layout(key, action, arrays)
-        self.info_names = list(self._layout.info)
+        self.info_names = [name for name, x in self._layout.info.items() if x.shape == ()]
         check_mask(name, self.observations(params), actions)
-        self.fingerprint = Fingerprint(digest(name, repr(self._forms)))
+        self.fingerprint = Fingerprint(digest(name, repr((self._forms, self._layout.obs))))
         if is_own:
             self.fingerprint = fingerprint(self._both, key, self._layout.state, action, arrays)
 
@@ -150,7 +151,8 @@ class GymnaxTask:
                 found = f"has shape {value.shape}" if hasattr(value, "shape") else f"is {value!r}"
                 raise InputError(f"In {self.name}, {name} must be one number, but it {found}.")
         terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
-        numbers = {name: _float(x) for name, x in named_leaves(info).items() if _is_number(x)}
+        arrays = {k: x for k, x in named_leaves(info).items() if isinstance(x, _NUMERIC)}
+        numbers = {k: _float(x) if _is_number(x) else jnp.asarray(x) for k, x in arrays.items()}
         obs, state = _as_arrays(f"{self.name}.{method}", obs, state)
         return Step(obs, state, _float(reward), terminated, truncated, final_obs, numbers)
 
@@ -190,7 +192,9 @@ class GymnaxTask:
 
 
 def any_action(actions: Actions) -> Array:
-    policy = actions.distribution(jnp.zeros((1, actions.size), jnp.float32), actions.init(), None)
+    policy = actions.distribution(
+        jnp.zeros((1, actions.outputs), jnp.float32), actions.init(), None
+    )
     return actions.to_env(policy.mode())[0]
 
 

@@ -1,10 +1,11 @@
 """An environment as the user gave it, from which a `Task` is traced for given parameters."""
 
+import copy
 import functools
 from collections.abc import Hashable
 from typing import Any
 
-from purejaxppo.agent.spaces import Actions
+from purejaxppo.agent.actions import Actions
 from purejaxppo.envs import registry
 from purejaxppo.envs.gymnax_spaces import read_actions
 from purejaxppo.envs.params import as_arrays
@@ -33,7 +34,19 @@ class Source:
         self.name = self.id or str(getattr(env, "name", type(env).__name__))
         self.default_params = env.default_params
         self.limit_is_ending = registry.limit_is_ending(env)
+        self._variant: tuple[str, ...] = ()
         self._own_tasks: dict[Hashable, Task] = {}
+
+    @functools.cached_property
+    def for_critic(self) -> tuple["Source", tuple[str, ...]]:
+        """A variant that also shows what only a critic may see, and the names of those parts."""
+        # By its class, since a wrapper would pass the question on and be left out of the variant.
+        variant = hasattr(type(self.env), "with_critic_only") and self.env.with_critic_only()
+        if not variant:
+            return self, ()
+        source = copy.copy(self)
+        source.env, source._own_tasks, source._variant = variant[0], {}, variant[1]
+        return source, variant[1]
 
     def task(self, params: Any) -> tuple[Task, Any, Actions]:
         """The task for `params`; those as arrays; and the actions that they allow."""
@@ -44,7 +57,7 @@ class Source:
             actions = read_actions(self.name, self.env.action_space(params))
         is_own = self.id is None or type(params) is not type(self.default_params)
         tasks = self._own_tasks if is_own else _built_in_tasks(self.name)
-        if (shapes := (forms, signature((arrays, actions)))) not in tasks:
+        if (shapes := (forms, self._variant, signature((arrays, actions)))) not in tasks:
             tasks[shapes] = GymnaxTask(self.env, self.name, params, actions, is_own)
         return tasks[shapes], arrays, actions
 

@@ -17,7 +17,7 @@ class Step(NamedTuple):
     terminated: Array
     truncated: Array
     final_obs: Any  # what the step led to, before any reset
-    info: dict[str, Array]  # the single numbers in the environment's own
+    info: dict[str, Array]  # the environment's own arrays, by paths such as cost/fuel
 
 
 class Task(Protocol):

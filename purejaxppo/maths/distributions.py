@@ -1,18 +1,48 @@
 """The policy's action distributions. Every method works on any leading batch axes."""
 
 import math
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
+from jax.scipy.special import digamma, gammaln
 
 # Finite, so that 0 * log p is 0 and not NaN; low enough that exp() of it is exactly 0.
 ILLEGAL_LOGIT = -1e30
 
 
 class Distribution(struct.PyTreeNode):
+    """Over real actions, it works in units where the bounds are -1 and 1 (docs/extending.md)."""
+
+    outputs_per_action: ClassVar[int] = 1
+    noise_per_action: ClassVar[int] = 1
+
+    @classmethod
+    def from_network(cls, outputs: Array, log_std: Array) -> Self:
+        raise NotImplementedError
+
+    @staticmethod
+    def initial_log_std(std: Any) -> Any:
+        """For the setting `init_std`, which may be None."""
+        return 0.0 if std is None else jnp.log(std)
+
+    @staticmethod
+    def noise(uniform: Array) -> Array:
+        """What `sample` takes, from uniform draws. It is made before the network runs."""
+        return uniform
+
+    @staticmethod
+    def squash(sample: Array) -> Array:
+        """The action that a sample stands for."""
+        return sample
+
+    def stddev(self) -> Array | None:
+        """For the diagnostic `action_std`."""
+        return None
+
     def sample(self, noise: Array) -> Array:
         raise NotImplementedError
 
@@ -44,7 +74,6 @@ class Categorical(Distribution):
 
     @staticmethod
     def noise(uniform: Array) -> Array:
-        """Noise for `sample`, from uniform draws. It can be made before the logits are known."""
         return -jnp.log(-jnp.log(uniform))
 
     def sample(self, noise: Array) -> Array:
@@ -96,9 +125,15 @@ class Gaussian(Distribution):
     mean: Array
     log_std: Array
 
+    @classmethod
+    def from_network(cls, outputs: Array, log_std: Array) -> Self:
+        return cls(outputs, log_std)
+
+    def stddev(self) -> Array:
+        return jnp.exp(self.log_std)
+
     @staticmethod
     def noise(uniform: Array) -> Array:
-        """Noise for `sample`, from uniform draws. It can be made before the mean is known."""
         return math.sqrt(2) * jax.lax.erf_inv(2 * uniform - 1)
 
     def sample(self, noise: Array) -> Array:
@@ -121,3 +156,99 @@ class Gaussian(Distribution):
         log_ratio = self.log_std - other.log_std
         z = (self.mean - other.mean) * jnp.exp(-other.log_std)
         return (0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio).sum(-1)
+
+
+class TanhGaussian(Gaussian):
+    """a = tanh(u), for a Gaussian u. Its samples are u, since tanh cannot be undone near +-1.
+
+    tanh is one-to-one, so ratios and KL are exactly the Gaussian's.
+    """
+
+    @staticmethod
+    def squash(sample: Array) -> Array:
+        return jnp.tanh(sample)
+
+    def log_prob(self, action: Array) -> Array:
+        return super().log_prob(action) - _log_tanh_slope(action).sum(-1)
+
+    def entropy(self) -> Array:
+        """H = H(u) + E[log(1 - tanh(u)^2)], by Gauss-Hermite quadrature."""
+        nodes, weights = (np.float32(x) for x in np.polynomial.hermite_e.hermegauss(16))
+        slopes = _log_tanh_slope(self.mean[..., None] + self.stddev()[..., None] * nodes)
+        return super().entropy() + (slopes * (weights / weights.sum())).sum((-2, -1))
+
+
+class Beta(Distribution):
+    """(a + 1) / 2 ~ Beta(alpha, beta), over the last axis (Chou et al. 2017). Both are above 1."""
+
+    alpha: Array
+    beta: Array
+
+    TRIES: ClassVar[int] = 5  # of each Gamma draw; all fail less than once in a million
+    noise_per_action: ClassVar[int] = 2 * 2 * TRIES
+    WIDEST: ClassVar[float] = 3**-0.5  # the deviation of the uniform distribution
+    # Past a concentration of 1 / this, float32's log-Gamma is too coarse for the KL.
+    _LEAST_VARIANCE: ClassVar[float] = 1e-3
+
+    @classmethod
+    def from_network(cls, outputs: Array, log_std: Array) -> Self:
+        """The mode is tanh(outputs), and `log_std` sets alpha + beta - 2."""
+        concentration = 1 / (jnp.exp(2 * log_std) + cls._LEAST_VARIANCE)
+        shares = jax.nn.sigmoid(2 * outputs), jax.nn.sigmoid(-2 * outputs)
+        return cls(1 + concentration * shares[0], 1 + concentration * shares[1])
+
+    @staticmethod
+    def initial_log_std(std: Any) -> Any:
+        concentration = (0.5 if std is None else std) ** -2 - 3  # at the centre
+        return 0.5 * jnp.log(1 / concentration - Beta._LEAST_VARIANCE)
+
+    def stddev(self) -> Array:
+        total = self.alpha + self.beta
+        return 2 * jnp.sqrt(self.alpha * self.beta / (total + 1)) / total
+
+    def sample(self, noise: Array) -> Array:
+        """x / (x + y), for Gamma draws x and y, by Marsaglia and Tsang's method."""
+        uniform = noise.reshape(*self.alpha.shape, 2, self.TRIES, 2)
+        normal, d = (
+            Gaussian.noise(uniform[..., 0]),
+            jnp.stack([self.alpha, self.beta], -1)[..., None] - 1 / 3,
+        )
+        v = jnp.maximum(1 + normal * jax.lax.rsqrt(9 * d), 1e-10) ** 3
+        accepted = jnp.log(uniform[..., 1]) < normal**2 / 2 + d * (1 - v + jnp.log(v))
+        draws = d[..., 0]
+        for attempt in range(self.TRIES):
+            draws = jnp.where(accepted[..., attempt], (d * v)[..., attempt], draws)
+        return jnp.clip(2 * draws[..., 0] / draws.sum(-1) - 1, -1 + 1e-6, 1 - 1e-6)
+
+    def mode(self) -> Array:
+        return (self.alpha - self.beta) / jnp.maximum(self.alpha + self.beta - 2, 1e-6)
+
+    def log_prob(self, action: Array) -> Array:
+        logs = jnp.log((1 + action) / 2), jnp.log((1 - action) / 2)
+        return self._log_density(*logs).sum(-1)
+
+    def entropy(self) -> Array:
+        return -self._log_density(*self._expected_logs()).sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        logs = self._expected_logs()
+        return (self._log_density(*logs) - other._log_density(*logs)).sum(-1)
+
+    def _log_density(self, log_x: Array, log_rest: Array) -> Array:
+        """Linear in log x and log(1 - x), so their expectations give its own."""
+        a, b = self.alpha, self.beta
+        return (
+            (a - 1) * log_x
+            + (b - 1) * log_rest
+            - (gammaln(a) + gammaln(b) - gammaln(a + b))
+            - math.log(2)
+        )
+
+    def _expected_logs(self) -> tuple[Array, Array]:
+        total = digamma(self.alpha + self.beta)
+        return digamma(self.alpha) - total, digamma(self.beta) - total
+
+
+def _log_tanh_slope(u: Array) -> Array:
+    """log(1 - tanh(u)^2), finite for any u."""
+    return 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))

@@ -56,6 +56,7 @@ class Search(NamedTuple):
     kl: Array  # of the step taken: 0 if none was
     accepted: Array
     tries: Array
+    gain: Array  # of the step taken
 
 
 def line_search(
@@ -79,9 +80,11 @@ def line_search(
         gain, kl = measure(candidate)
         accepted = (gain > 0) & (kl <= max_kl) & jnp.any(candidate != params)
         kept = jnp.where(accepted, candidate, params)
-        return Search(kept, jnp.where(accepted, kl, 0), accepted, search.tries + 1)
+        kl, gain = jnp.where(accepted, kl, 0), jnp.where(accepted, gain, 0).astype(params.dtype)
+        return Search(kept, kl, accepted, search.tries + 1, gain)
 
-    untried = Search(params, jnp.zeros((), params.dtype), jnp.bool(False), jnp.int32(0))
+    zero = jnp.zeros((), params.dtype)
+    untried = Search(params, zero, jnp.bool(False), jnp.int32(0), zero)
     return jax.lax.while_loop(keep_trying, attempt, untried)
 
 

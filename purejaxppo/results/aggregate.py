@@ -9,6 +9,7 @@ import pandas as pd
 from purejaxppo.errors import InputError, unknown
 from purejaxppo.results import stats
 from purejaxppo.results.tables import OUTCOMES
+from purejaxppo.settings.fields import Linear
 
 ScoreRanges = dict[str, tuple[float, float]]
 SCORES = ("final_return", "mean_return", "eval_return")
@@ -139,6 +140,7 @@ def _select(summary: pd.DataFrame, choice: Any) -> pd.DataFrame:
         raise InputError(f"compare takes an algorithm or a dict of columns, not {choice!r}.")
     runs = summary
     for name, value in choice.items():
+        value = str(value) if isinstance(value, Linear) else value
         if isinstance(value, list | tuple | None):  # as the table writes them
             value = "none" if value is None else f"[{','.join(map(str, value))}]"
         if name not in summary:

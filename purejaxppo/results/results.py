@@ -89,25 +89,29 @@ class Results:
 
         return plot(self.summary, self.curves, path, y, x)
 
-    def policy(self, run: int, step: int | None = None, network: Any = None) -> "Policy":
+    def policy(
+        self, run: int, step: int | None = None, network: Any = None, **own: Any
+    ) -> "Policy":
         """The policy of run number `run`: its latest, or the one kept at `step`.
 
-        A sweep that was loaded from a folder needs your own `network` again.
+        A sweep that was loaded from a folder needs your own `network`, `critic_network` or
+        `distribution` again.
         """
-        from purejaxppo.storage.policy_file import assemble, read_policy
+        from purejaxppo.storage.policy_file import OWN_PARTS, assemble, read_policy
 
         configuration = self._configuration(run)
-        if network is None and configuration.setup is not None:
-            network = configuration.setup.architecture.network
+        trained_with = {name: configuration.settings.get(name) for name in OWN_PARTS}
+        given = own | {"network": network}
+        own = trained_with | {name: x for name, x in given.items() if x is not None}
         if step is not None:
             # By the same rule as a budget, so that 500_000 finds what was kept at 501_760.
             updates = configuration.updates(read_number("step", step, int))
             wanted = updates * configuration.batch_size
             if (run, wanted) in self._kept:
-                return assemble(configuration.policy, self._kept[run, wanted], network)
+                return assemble(configuration.policy, self._kept[run, wanted], own)
             if self._folder is not None and wanted in self.kept_steps(run):
                 _, arrays = read_policy(self._folder.kept_policy(run, wanted))
-                return assemble(configuration.policy, arrays, network)
+                return assemble(configuration.policy, arrays, own)
             if wanted != (latest := self._latest.updates[run] * configuration.batch_size):
                 nearest = min([*self.kept_steps(run), latest], key=lambda kept: abs(kept - wanted))
                 raise InputError(
@@ -118,7 +122,7 @@ class Results:
             raise InputError(f"Run {run} diverged, so its last policy is of no use.")
         if not self._latest.updates[run]:
             raise InputError(f"Run {run} has no checkpoint, so there is no policy to load.")
-        return assemble(configuration.policy, under(_AGENT, self._latest.state_of(run)), network)
+        return assemble(configuration.policy, under(_AGENT, self._latest.state_of(run)), own)
 
     def kept_steps(self, run: int) -> list[int]:
         """The steps at which policies of `run` were kept."""
@@ -131,16 +135,17 @@ class Results:
     ) -> pd.DataFrame:
         """`summary` with `eval_return`: the mean return of each latest policy on whole episodes.
 
-        A sweep that was loaded from a folder needs your own `env`, `env_params` or `network` again.
+        A sweep that was loaded from a folder needs your own `env`, `env_params` and networks again.
         """
         from purejaxppo.config.restore import Restorer
         from purejaxppo.results.scoring import mean_returns
-        from purejaxppo.storage.policy_file import fill
+        from purejaxppo.storage.policy_file import OWN_PARTS, fill
 
-        arguments = ["episodes", "greedy", "seed", "env", "env_params", "network", "code_changed"]
+        arguments = ["episodes", "greedy", "seed", "env", "env_params", *OWN_PARTS, "code_changed"]
         for name in own.keys() - arguments:
             raise unknown("argument", name, arguments)
-        plan, latest, network = self._plan, self._latest, own.pop("network", None)
+        plan, latest = self._plan, self._latest
+        parts = {name: own.pop(name) for name in OWN_PARTS if name in own}
         restorer = Restorer(plan, own, read_switch("code_changed", own.pop("code_changed", False)))
         setups: list[Any] = [
             each.setup
@@ -155,7 +160,7 @@ class Results:
         )
         for position, setup in enumerate(setups):
             if runs := [run for run in plan.runs_of(position).tolist() if usable[run]]:
-                first = self.policy(runs[0], network=network)
+                first = self.policy(runs[0], **parts)
                 policies = [fill(first, under(_AGENT, latest.state_of(run))) for run in runs]
                 scores[runs] = mean_returns(policies, setup, episodes, greedy, seed)
         # From the checkpoint that was scored, which a running job may have moved on from `summary`.

@@ -12,7 +12,7 @@ MAX_RUNS = 100_000
 MAX_SEED = 2**32 - 1
 MAX_UPDATES = 2**31 - 1
 # A flat list is one value of these, and not an axis.
-LIST_SETTINGS = ("hidden_sizes", "critic_hidden_sizes", "log_info")
+LIST_SETTINGS = ("hidden_sizes", "critic_hidden_sizes", "critic_only", "log_info")
 # What PureJaxRL, CleanRL and Stable-Baselines3 call them (docs/migrating.md).
 _OTHER_NAMES = {
     "env": "env_name env_id",
@@ -27,6 +27,8 @@ _OTHER_NAMES = {
     "value_clip": "clip_vloss clip_range_vf",
     "entropy_coef": "ent_coef",
     "stop_kl or max_kl": "target_kl",
+    "value_coef": "vf_coef",
+    "init_std": "log_std_init",
     "cg_steps": "cg_max_steps",
     "fisher_fraction": "sub_sampling_factor",
     "line_search_steps": "line_search_max_iter",
@@ -93,7 +95,39 @@ class LoopSettings:
     critic_hidden_sizes: tuple[int, ...] | None = setting(
         None, "The critic's widths, if not hidden_sizes.", static=True, at_least=1, at_most=16_384
     )
-    activation: str = setting("tanh", "The hidden layers' activation.", choices=("tanh", "relu"))
+    activation: str = setting(
+        "tanh",
+        "The hidden layers' activation.",
+        choices=("tanh", "relu", "leaky-relu", "elu", "gelu", "silu"),
+    )
+    layer_norm: bool = setting(
+        False, "Apply LayerNorm in each hidden layer, before its activation."
+    )
+    shared_torso: bool = setting(False, "Put the critic on the actor's hidden layers.")
+    value_coef: float = setting(0.5, "Weight of the value loss on a shared torso.", at_least=0)
+    critic_network: Any | None = setting(
+        None,
+        "The critic's kind, if not network.",
+        static=True,
+        choices=("auto", "mlp", "cnn", "gru"),
+        or_object=True,
+    )
+    critic_only: tuple[str, ...] = setting(
+        (), "Parts of the observation that the actor does not see."
+    )
+    distribution: Any = setting(
+        "gaussian",
+        "The policy's distribution over real actions.",
+        choices=("gaussian", "tanh-gaussian", "beta"),
+        or_object=True,
+    )
+    init_std: float | None = setting(
+        None,
+        "Its first deviation, where the bounds are -1 and 1; by default 1, for beta 0.5.",
+        above=0,
+        schedulable=False,
+    )
+    state_dependent_std: bool = setting(False, "Let the network set the deviation for each state.")
     optimizer: Any = setting(
         "adam", "Adam, or any optax optimiser.", choices=("adam",), or_object=True
     )

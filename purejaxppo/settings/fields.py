@@ -20,6 +20,7 @@ _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 def setting(default: Any, help: str, *, static: bool | None = None, **limits: Any) -> Any:
     """A field with help and limits (`at_least`, `above`, `at_most`, `below`, `choices`).
 
+    `schedulable=False` marks a real number that an algorithm reads only once.
     `or_object=True` lets a user's own object stand in for one of the choices.
     Real numbers are traced, so that a sweep over them compiles once. All else is static.
     """
@@ -51,6 +52,20 @@ def inherited(owner: type, name: str, default: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
+class Linear:
+    """A setting that goes from `start` to `end` over the budget. As text: linear:START:END."""
+
+    start: Any
+    end: Any
+
+    def __call__(self, progress: Any) -> Any:
+        return self.start + (self.end - self.start) * progress
+
+    def __str__(self) -> str:
+        return f"linear:{self.start}:{self.end}"
+
+
+@dataclasses.dataclass(frozen=True)
 class Setting:
     name: str
     kind: Any
@@ -64,6 +79,7 @@ class Setting:
     choices: tuple[str, ...] = ()
     or_object: bool = False
     items: Any = None  # the type of a tuple's entries
+    schedulable: bool = False
 
     def read(self, value: Any) -> Any:
         """`value` as this setting's type, within its limits."""
@@ -77,6 +93,8 @@ class Setting:
                     dataclasses.replace(self, kind=self.items, optional=False).read, _entries(value)
                 )
             )
+        if self.kind is float and (callable(value) or (isinstance(value, str) and ":" in value)):
+            return self._schedule(value)
         if self.kind in (int, float):
             return self._within_limits(read_number(self.name, value, self.kind))
         if self.kind is bool:
@@ -95,6 +113,23 @@ class Setting:
             for name, bound in bounds.items()
             if bound is not None
         )
+
+    def _schedule(self, value: Any) -> Any:
+        if not self.schedulable:
+            raise InputError(f"{self.name} is used only once, so it cannot have a schedule.")
+        if isinstance(value, str):
+            kind, *ends = value.split(":")
+            if kind != "linear" or len(ends) != 2:
+                raise InputError(f"A schedule for {self.name} is linear:START:END, not {value!r}.")
+            value = Linear(*ends)
+        if not isinstance(value, Linear) or any(
+            hasattr(x, "to_concrete_value") for x in vars(value).values()
+        ):
+            return value  # a function, which is checked when it is traced; or traced numbers
+        start, end = (read_number(self.name, x, float) for x in (value.start, value.end))
+        # No update starts at the very end, so the line may end at a bound such as 0.
+        is_bound = end in (self.above, self.below)
+        return Linear(self._within_limits(start), end if is_bound else self._within_limits(end))
 
     def _within_limits(self, number: float) -> float:
         if (
@@ -167,6 +202,7 @@ def _settings_of(owner: Any) -> dict[str, Setting]:
         hint = hints[field.name]
         optional = type(None) in typing.get_args(hint)
         kind = typing.get_args(hint)[0] if optional else hint
+        is_traced = field.metadata.get("pytree_node", True)
         declared[field.name] = Setting(
             field.name,
             typing.get_origin(kind) or kind,
@@ -174,6 +210,7 @@ def _settings_of(owner: Any) -> dict[str, Setting]:
             field.default,
             field.metadata.get("help", ""),
             items=next(iter(typing.get_args(kind)), None),
-            **field.metadata.get("limits", {}),
+            **{"schedulable": is_traced and hasattr(owner, "batch_size")}
+            | field.metadata.get("limits", {}),
         )
     return declared

@@ -34,6 +34,7 @@ def manifest(stored: dict[str, Any], source: Any) -> dict[str, Any]:
     for cell in stored["cells"]:
         twins = cell.pop("twins", {})
         cell["own"] = {key: _own(old, twins.get(key, 0)) for key, old in cell["own"].items()}
+        cell["settings"]["critic_only"] = []  # also on a task that now has a default for it
         cell["policy"] = _policy(cell["policy"], twins.get("network", 0))
         if cell["init_from"] is not None:  # these runs began from the policy just as it was saved
             cell["init_from"] = {"file": f"init{cell['init_from']}.safetensors", "adapt": False}

@@ -2,8 +2,9 @@
 
 import functools
 import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -13,25 +14,35 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from purejaxppo.agent.agent import INPUT_GAIN, Agent, new_agent
-from purejaxppo.agent.fine_tuning import with_input_gains
-from purejaxppo.agent.networks import Architecture
-from purejaxppo.agent.spaces import (
+from purejaxppo.agent.actions import (
     Actions,
     BoxActions,
     DiscreteActions,
+    Head,
     MultiDiscreteActions,
-    Observations,
-    Part,
-    named_leaves,
 )
-from purejaxppo.errors import InputError, first_line
+from purejaxppo.agent.agent import INPUT_GAIN, Agent, new_agent
+from purejaxppo.agent.fine_tuning import with_input_gains
+from purejaxppo.agent.networks import (
+    KEYWORDS,
+    MLP,
+    ROLES,
+    SHAPING_SETTINGS,
+    Architecture,
+    identified,
+)
+from purejaxppo.agent.networks.own_module import OwnModule
+from purejaxppo.agent.spaces import Observations, Part, named_leaves
+from purejaxppo.errors import InputError, first_line, unknown
 from purejaxppo.plan import FORMAT, OwnObject, as_json
 from purejaxppo.settings.fields import as_list
 from purejaxppo.storage import migrations
 from purejaxppo.storage.checkpoint import Arrays
 from purejaxppo.storage.recognition import attributes, pick
 from purejaxppo.system.files import local_path, replacing
+from purejaxppo.tracing.fingerprint import code_version
+
+OWN_PARTS = ("network", "critic_network", "distribution")  # of a policy, that may be code
 
 
 class Policy(Agent):
@@ -68,10 +79,13 @@ def read_policy(path: Any) -> tuple[dict[str, Any], Arrays]:
         return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 
-def load_policy(path: str | os.PathLike, network: Any = None) -> Policy:
-    """Read a file that `policy.save` wrote. It holds no code, so your own `network` comes again."""
+def load_policy(path: str | os.PathLike, network: Any = None, **own: Any) -> Policy:
+    """Read a file that `policy.save` wrote.
+
+    It holds no code, so your own `network`, `critic_network` or `distribution` comes again.
+    """
     with _refusing_damage(path):
-        return assemble(*read_policy(path), network)
+        return assemble(*read_policy(path), own | {"network": network})
 
 
 @contextmanager
@@ -94,20 +108,30 @@ def describe(
     normalize_reward: bool,
 ) -> dict[str, Any]:
     """All of a policy that is not an array."""
-    network = architecture.network
-    if not isinstance(network, str):
-        network = as_json(_own_network(architecture, observations))
+    shaping = {name: getattr(architecture, name) for name in SHAPING_SETTINGS}
+    for role, keyword in KEYWORDS.items():
+        if not isinstance(shaping[keyword], str | None):
+            seen, identity = (
+                architecture.seen_by(role, observations),
+                architecture.identities[ROLES.index(role)],
+            )
+            shaping[keyword] = as_json(
+                _own_network(OwnModule(shaping[keyword], seen, MLP((), "tanh"), identity))
+            )
     if isinstance(actions, BoxActions):
-        space: dict[str, Any] = {"box": actions.shape}
+        head = actions.head
+        kind = (
+            head.identity
+            if isinstance(head.identity, str)
+            else as_json(_own_head(head, actions.size))
+        )
+        space: dict[str, Any] = {"box": actions.shape, "distribution": kind}
+        space["state_dependent_std"] = head.state_dependent_std
     elif isinstance(actions, MultiDiscreteActions):
         space = {"multi_discrete": actions.sizes, "start": actions.starts}
     else:
         space = {"discrete": actions.size, "start": actions.start}
-    return {
-        "network": network,
-        "hidden_sizes": architecture.hidden_sizes,
-        "critic_hidden_sizes": architecture.critic_hidden_sizes,
-        "activation": architecture.activation,
+    return shaping | {
         "observations": observations.parts,
         "actions": space,
         "normalize_obs": normalize_obs,
@@ -115,34 +139,47 @@ def describe(
     }
 
 
-def assemble(description: dict[str, Any], arrays: Arrays, own: Any) -> Policy:
+def assemble(description: dict[str, Any], arrays: Arrays, own: dict[str, Any]) -> Policy:
     """The inverse of `describe`, filled with `arrays`, each of which is checked for its shape.
 
-    If it had the user's own network, that must be `own` or among them.
+    `own` has the user's objects by keyword: for each, the policy's, or a list with it.
     """
+    for name in own.keys() - OWN_PARTS:
+        raise unknown("argument", name, OWN_PARTS)
+
+    def recognised(keyword: str, stored: Any, describe: Callable[[Any], OwnObject]) -> Any:
+        if not isinstance(stored, dict):
+            return stored
+        given = [x for x in as_list(own.get(keyword)) if not isinstance(x, str)]
+        return pick("policy", keyword, OwnObject(**stored), given, describe)
+
     observations = Observations(
         tuple(Part(name, tuple(shape), *rest) for name, shape, *rest in description["observations"])
     )
-    network, critic_sizes = description["network"], description["critic_hidden_sizes"]
-
-    def built_on(network: Any) -> Architecture:
-        sizes = (
-            tuple(description["hidden_sizes"]),
-            None if critic_sizes is None else tuple(critic_sizes),
+    shaping = {name: description[name] for name in SHAPING_SETTINGS if name in description}
+    shaping = {name: tuple(x) if isinstance(x, list) else x for name, x in shaping.items()}
+    actor_sees = observations.without(shaping.get("critic_only", ()))
+    shaping["network"] = recognised(
+        "network", shaping["network"], lambda x: _own_network(identified(x, actor_sees))
+    )
+    shaping["critic_network"] = recognised(
+        "critic_network",
+        shaping.get("critic_network"),
+        lambda x: _own_network(identified(x, observations)),
+    )
+    space = dict(description["actions"])
+    if "box" in space:
+        size = math.prod(space["box"])
+        kind = recognised(
+            "distribution",
+            space.pop("distribution", "gaussian"),
+            lambda x: _own_head(Head(x).checked(size), size),
         )
-        return Architecture(network, *sizes, description["activation"]).suited_to(observations)
-
-    if isinstance(network, str):
-        architecture = built_on(network)
-    else:
-        modules = {id(x): x for x in as_list(own) if not isinstance(x, str)}
-        given = list(map(built_on, modules.values()))
-        recognise = functools.partial(_own_network, observations=observations)
-        architecture = pick("policy", "network", OwnObject(**network), given, recognise)
+        space["head"] = Head(kind, space.pop("state_dependent_std", False)).checked(size)
     blank = new_agent.eval_shape(
-        architecture,
+        Architecture(**shaping).suited_to(observations),
         observations,
-        _actions("actions/units/0" in arrays, **description["actions"]),
+        _actions("actions/units/0" in arrays, **space),
         jax.ShapeDtypeStruct((1, observations.size), np.float32),
         jax.eval_shape(lambda: jax.random.split(jax.random.key(0))),
         description["normalize_obs"],
@@ -155,7 +192,7 @@ def assemble(description: dict[str, Any], arrays: Arrays, own: Any) -> Policy:
     try:
         return Policy.of(fill(blank, arrays))
     except ValueError as error:
-        if isinstance(network, str):
+        if all(isinstance(shaping.get(keyword), str | None) for keyword in KEYWORDS.values()):
             raise
         raise InputError(f"The network given is not the policy's: {first_line(error)}.") from error
 
@@ -179,24 +216,33 @@ def fitted(name: str, stored: Any, like: Any) -> Any:
     return stored
 
 
-def _own_network(architecture: Architecture, observations: Observations) -> OwnObject:
-    """By its outputs, which, unlike its traced program, stay the same when JAX is upgraded."""
-    outputs = _trial_outputs(architecture, observations)
-    return OwnObject(architecture.name, attributes(architecture.network), outputs)
+# These go by outputs, which, unlike a traced program, stay the same when JAX is upgraded.
+def _own_network(network: OwnModule) -> OwnObject:
+    module = network.module
+    return OwnObject(type(module).__name__, attributes(module), _trial_outputs(network))
+
+
+_trial_outputs = functools.lru_cache(maxsize=64)(OwnModule.trial_outputs)
 
 
 @functools.lru_cache(maxsize=64)
-def _trial_outputs(architecture: Architecture, observations: Observations) -> list[float]:
-    network: Any = architecture.build("actor", observations)
-    return network.trial_outputs()
+def _own_head(head: Head, size: int) -> OwnObject:
+    with jax.core.eval_context(), code_version(head.identity):
+        trial = jax.jit(lambda: head.trial(size))()
+    return OwnObject(head.kind.__name__, {}, np.append(trial["mode"], trial["sample"]).tolist())
 
 
 def _actions(
-    has_units: bool, discrete: int = 0, multi_discrete: Any = None, box: Any = None, start: Any = 0
+    has_units: bool,
+    discrete: int = 0,
+    multi_discrete: Any = None,
+    box: Any = None,
+    start: Any = 0,
+    head: Any = None,
 ) -> Actions:
     if box is not None:
         bound: Any = np.zeros(box, np.float32)
-        return BoxActions(tuple(box), bound, bound, (bound, bound) if has_units else None)
+        return BoxActions(tuple(box), bound, bound, (bound, bound) if has_units else None, head)
     if multi_discrete:
         return MultiDiscreteActions(
             tuple(multi_discrete), tuple(start or [0] * len(multi_discrete))

@@ -13,6 +13,7 @@ from purejaxppo.errors import InputError
 from purejaxppo.plan import OwnObject, as_json, same
 
 T = TypeVar("T")
+SCHEDULE = "a schedule"  # the name of every function that is given for a number
 _MOST_DETAILS, _DEEPEST = 200, 4
 
 
@@ -26,8 +27,8 @@ def pick(
 ) -> T:
     """The one of `given` that computes what `stored` did. With `code_changed`, its successor."""
     problem = f"pass it again as {keyword}="
-    if keyword != "env_params":
-        problem += f" or, on the command line, --{keyword} module:Name"
+    if keyword != "env_params" and stored.name != SCHEDULE:
+        problem += f" or, on the command line, --{keyword.replace('_', '-')} module:Name"
     namesakes, look_alikes = [], []
     for candidate in {id(x): x for x in given}.values():
         found = describe(candidate)

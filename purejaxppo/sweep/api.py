@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from purejaxppo.config.configure import read_settings
+from purejaxppo.config.algorithm import read_settings
 from purejaxppo.config.expand import PER_RUN, expand
 from purejaxppo.config.restore import KEYWORDS, Restorer
 from purejaxppo.devices import hosts
@@ -25,7 +25,7 @@ from purejaxppo.settings.declarations import (
     RunSettings,
     unknown_setting,
 )
-from purejaxppo.settings.fields import read_switch, settings_of
+from purejaxppo.settings.fields import Linear, as_list, read_switch, settings_of
 from purejaxppo.storage.checkpoint import Checkpoint
 from purejaxppo.storage.folder import Folder
 from purejaxppo.storage.policy_file import Policy
@@ -103,10 +103,16 @@ def resume(
     """Go on with the sweep in `folder` from its last checkpoint. `steps` changes its budget.
 
     A folder holds no code, so a sweep that used your own `env`, `algo`, `env_params`, `network` or
-    `optimizer` needs them again. They must compute what they did, unless `code_changed` is true.
+    `optimizer` needs them again, and so for `critic_network`, `distribution` and schedules that
+    are functions. They must compute what they did, unless `code_changed` is true.
     """
     place, code_changed = Folder(folder), read_switch("code_changed", code_changed)
     own = {keyword: settings.pop(keyword, None) for keyword in KEYWORDS}
+    own |= {
+        name: settings.pop(name)
+        for name, x in list(settings.items())
+        if any(map(_is_function, as_list(x)))
+    }
     record = _take(RecordSettings, settings)
 
     def prepare() -> Job:
@@ -201,6 +207,10 @@ def _launched(plan: Plan, code_changed: bool = False) -> Plan:
         "code_changed": code_changed,
     }
     return dataclasses.replace(plan, launches=[*plan.launches, launch])
+
+
+def _is_function(value: Any) -> bool:
+    return callable(value) and not isinstance(value, Linear)
 
 
 def _take(owner: type, settings: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from purejaxppo.errors import InputError
 from purejaxppo.maths.normalize import compensated_add
 from purejaxppo.maths.randomness import is_key, keys_as_data
 from purejaxppo.training.episodes import is_per_episode
@@ -26,6 +27,12 @@ class Carry(NamedTuple):
 def carry_shapes(setup: Setup) -> Carry:
     state = _state_shapes(setup)
     _, metrics = jax.eval_shape(lambda setup, state: train(setup, state, 1), setup, state)
+    for name, values in metrics.items():
+        if values.shape != (1,) or name in ("run", "step"):
+            raise InputError(
+                f"{setup.algo.name} logs {name!r} with shape {values.shape[1:]}, but a column of "
+                "the curves must be one number, and not be named run or step."
+            )
     totals: Any = dict.fromkeys(metrics, jax.ShapeDtypeStruct((2, 2), jnp.float32))
     return Carry(jax.eval_shape(keys_as_data, state), totals)
 

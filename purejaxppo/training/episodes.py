@@ -29,10 +29,10 @@ class Episodes(NamedTuple):
         return cls(running, running, blank.astype(jnp.int32), blank, blank, blank)
 
     def record(
-        self, rewards: Array, ended: Array, gamma: float, update: Array
+        self, rewards: Array, trained_on: Array, ended: Array, gamma: float, update: Array
     ) -> tuple["Episodes", Array, dict[str, Array]]:
-        """Take in a rollout. Also returns its running discounted returns, and its metrics."""
-        terms = jnp.stack([rewards, jnp.ones_like(rewards), rewards], axis=1)
+        """Take in a rollout. Also returns the discounted sums of `trained_on`, and the metrics."""
+        terms = jnp.stack([rewards, jnp.ones_like(rewards), trained_on], axis=1)
         discounts = jnp.array([1, 1, gamma], jnp.float32)[:, None]
         running, sums = running_sums((self.running, self.rounding), terms, discounts, ended)
 

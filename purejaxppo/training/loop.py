@@ -1,7 +1,6 @@
 """The one training loop: rollout, advantages, update. Pure, so it works under `jit` and `vmap`."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,24 +8,28 @@ from flax import struct
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from purejaxppo.agent.agent import Agent, Inputs, new_agent
+from purejaxppo.agent.actions import Actions
+from purejaxppo.agent.agent import Agent, new_agent
 from purejaxppo.agent.fine_tuning import settled_moments
 from purejaxppo.agent.networks import Architecture
-from purejaxppo.agent.spaces import Actions, Observations
-from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics, Problem
-from purejaxppo.algorithms.minibatch import Batch
+from purejaxppo.agent.spaces import Observations
+from purejaxppo.algorithms import schedules
+from purejaxppo.algorithms.base import LOGGED, Algorithm, AlgorithmState, Metrics
 from purejaxppo.algorithms.optimizers import has_own_rate
+from purejaxppo.algorithms.problem import Problem, Rollout
 from purejaxppo.envs.task import Task
-from purejaxppo.maths.advantages import gae
-from purejaxppo.maths.normalize import Moments, standardize_advantages
+from purejaxppo.maths.normalize import Moments
 from purejaxppo.maths.randomness import ROUNDS, draw_together, open_unit_interval, permutations
 from purejaxppo.tracing.fingerprint import code_version
 from purejaxppo.tracing.jit_cache import bounded_jit
+from purejaxppo.training import hooks
+from purejaxppo.training.advantages import critic_values, make_batch, sequence_length
 from purejaxppo.training.episodes import Episodes, info_metrics
 from purejaxppo.training.rollout import Envs, Trajectory, rollout
 
 # Named, so that a run does not depend on JAX's configured default.
 GENERATOR = "threefry2x32"
+_FIT_NUMBERS = ("policy_loss", "value_loss", "actor_grad_norm", "critic_grad_norm")
 
 
 class Setup(struct.PyTreeNode):
@@ -40,8 +43,8 @@ class Setup(struct.PyTreeNode):
     algo: Algorithm
     total_updates: Array
     init_from: Agent | None
-    # Fingerprints of the user's own algorithm and optimiser, so that an edit is traced again.
-    algo_version: Any = struct.field(pytree_node=False, default=None)
+    # Fingerprints of the user's own algorithm, optimiser and head, so that an edit is traced again.
+    version: Any = struct.field(pytree_node=False, default=None)
 
 
 class State(struct.PyTreeNode):
@@ -56,10 +59,19 @@ class State(struct.PyTreeNode):
     diverged_at: Array  # the first update that gave NaN or infinity, or 0
 
 
+class Experience(NamedTuple):
+    """What a rollout gives for an update to learn from."""
+
+    envs: Envs
+    obs_moments: Moments | None
+    trajectory: Trajectory
+    order: Array
+
+
 @bounded_jit()
 def init(setup: Setup, key: Array) -> State:
     """The state of a run before its first update."""
-    algo, observations = setup.algo, setup.observations
+    algo, observations = schedules.at(setup.algo, 0), setup.observations
     key_data = jax.random.bits(key, (3 + algo.num_envs, 2), jnp.uint32)
     keys = jax.random.wrap_key_data(key_data, impl=GENERATOR)
     obs, env_state = setup.task.reset(keys[3:], setup.env_params)
@@ -72,10 +84,12 @@ def init(setup: Setup, key: Array) -> State:
         algo.normalize_obs,
         algo.normalize_reward,
     )
+    if algo.init_std is not None:
+        agent = agent.replace(actor=agent.actor | agent.actions.init(algo.init_std))
     envs = Envs(obs, env_state, agent.initial_memory(algo.num_envs))
-    agent = _with_warm_moments(setup, agent, envs, side_key(key_data[0], jnp.int32(0)))
-    with code_version(setup.algo_version):
-        algo_state = algo.init(agent)
+    with code_version(setup.version):
+        agent = _with_warm_moments(setup, agent, envs, key := side_key(key_data[0], jnp.int32(0)))
+        algo_state = hooks.init(algo, agent, jax.random.fold_in(key, 1))
     return State(
         agent=agent,
         algo=algo_state,
@@ -90,45 +104,73 @@ def init(setup: Setup, key: Array) -> State:
 @bounded_jit("num_updates")
 def train(setup: Setup, state: State, num_updates: int) -> tuple[State, Metrics]:
     """Run `num_updates` updates. Each metric has one entry per update."""
-    return jax.lax.scan(lambda state, _: update(setup, state), state, length=num_updates)
+
+    def update(state: State, _: None) -> tuple[State, Metrics]:
+        return learn(setup.algo, setup.total_updates, state, collect(setup, state))
+
+    with code_version(setup.version):
+        return jax.lax.scan(update, state, length=num_updates)
 
 
-def update(setup: Setup, state: State) -> tuple[State, Metrics]:
-    """One rollout, and the algorithm's update on it."""
-    state, obs_moments, problem, metrics = collect(setup, state)
-    with code_version(setup.algo_version):
-        agent, algo_state, algo_metrics = setup.algo.update(state.agent, state.algo, problem)
-    metrics |= _diagnostics(setup.algo, problem) | algo_metrics
+def collect(setup: Setup, state: State) -> Experience:
+    algo, agent = setup.algo, state.agent
+    noise, env_keys, order = draw(algo, agent, _key(state.key, state.updates))
+    played = rollout(setup.task, setup.env_params, agent, state.envs, noise, env_keys, algo)
+    return Experience(*played, order)
+
+
+def learn(
+    algo: Algorithm, total_updates: Array, state: State, experience: Experience
+) -> tuple[State, Metrics]:
+    """The algorithm's `prepare`, the advantages, and its `update`."""
+    (envs, obs_moments, trajectory, order), agent = experience, state.agent
+    remaining = jnp.maximum(total_updates - state.updates, 0) / total_updates
+    progress = jnp.float32(jnp.minimum(state.updates, total_updates) / total_updates)
+    algo, raw = schedules.at(algo, progress), trajectory.rollout
+    keys = jax.random.split(jax.random.fold_in(_key(state.key, state.updates), 1))
+
+    values, next_values = critic_values(algo, agent, trajectory, envs)
+    shown = _times(agent.reward_scale, raw.replace(values=values, next_values=next_values))
+    shown = shown.replace(rewards=raw.rewards)
+    # These are there from the start, so that `fit` can be called in an algorithm's own `scan`.
+    logged = {LOGGED: dict.fromkeys(_FIT_NUMBERS, jnp.float32(jnp.nan))}
+    prepared, algo_state = hooks.prepare(algo, agent, state.algo | logged, shown, keys[0])
+
+    episodes, discounted_returns, metrics = state.episodes.record(
+        raw.rewards, jnp.float32(prepared.rewards), raw.ended, algo.gamma, state.updates + 1
+    )
+    metrics |= info_metrics({name: raw.info[name] for name in algo.log_info}, raw.ended)
+    if agent.return_moments is not None:
+        agent = agent.replace(
+            return_moments=agent.return_moments.update(discounted_returns.ravel())
+        )
+    # The critic's outputs are read in the new reward scale, unless `prepare` has replaced them.
+    outputs = {"values": values, "next_values": next_values}
+    kept = {
+        name: x for name, x in outputs.items() if getattr(prepared, name) is getattr(shown, name)
+    }
+    scaled = _times(1 / agent.reward_scale, prepared).replace(**kept)
+    batch, scaled = make_batch(algo, agent, trajectory, scaled)
+
+    decays = algo.anneal_lr and "learning_rate" not in algo.scheduled
+    learning_rate = jnp.float32(algo.learning_rate * (remaining if decays else 1))
+    prepared = _times(agent.reward_scale, scaled).replace(rewards=prepared.rewards)
+    problem = Problem(batch, order, learning_rate, prepared, keys[1], progress)
+    agent, algo_state, algo_metrics = hooks.update(algo, agent, algo_state, problem, state.algo)
+    metrics |= _diagnostics(algo, problem) | algo_metrics
 
     # The observation statistics move last, so the update saw the very inputs that the policy did.
     agent = agent.replace(obs_moments=obs_moments)
     learned, _ = ravel_pytree(agent.replace(actions=None))
     unchanged = jnp.isfinite(learned.sum()) | (state.diverged_at > 0)
-    diverged_at = jnp.where(unchanged, state.diverged_at, state.updates)
-    state = state.replace(agent=agent, algo=algo_state, diverged_at=diverged_at)
-    return state, {name: jnp.float32(value) for name, value in metrics.items()}
-
-
-def collect(setup: Setup, state: State) -> tuple[State, Moments | None, Problem, Metrics]:
-    """Play a rollout and compute its advantages. The new observation statistics come apart."""
-    algo, agent, number = setup.algo, state.agent, state.updates + 1
-    noise, env_keys, order = draw(algo, agent, _key(state.key, state.updates))
-    envs, obs_moments, trajectory = rollout(
-        setup.task, setup.env_params, agent, state.envs, noise, env_keys, algo
-    )
-    episodes, discounted_returns, metrics = state.episodes.record(
-        trajectory.rewards, trajectory.ended, algo.gamma, number
-    )
-    metrics |= info_metrics(trajectory.info, trajectory.ended)
-    if agent.return_moments is not None:
-        agent = agent.replace(
-            return_moments=agent.return_moments.update(discounted_returns.ravel())
-        )
-    remaining = jnp.maximum(setup.total_updates - state.updates, 0) / setup.total_updates
-    learning_rate = jnp.float32(algo.learning_rate * (remaining if algo.anneal_lr else 1))
-    problem = Problem(_make_batch(algo, agent, trajectory, envs), order, learning_rate)
-    state = state.replace(agent=agent, envs=envs, episodes=episodes, updates=number)
-    return state, obs_moments, problem, metrics
+    return state.replace(
+        agent=agent,
+        algo=algo_state,
+        envs=envs,
+        episodes=episodes,
+        updates=state.updates + 1,
+        diverged_at=jnp.where(unchanged, state.diverged_at, state.updates + 1),
+    ), {name: jnp.float32(value) for name, value in metrics.items()}
 
 
 def side_key(run_key: Array, updates: Array) -> Array:
@@ -162,9 +204,9 @@ def draw(algo: Algorithm, agent: Agent, key: Array) -> tuple[Array, Array, Array
     actions, steps = agent.actions, (algo.rollout_steps, algo.num_envs)
     noise, key_data, round_keys = draw_together(
         lambda shape: jax.random.bits(key, shape, jnp.uint32),
-        [(*steps, actions.size), (*steps, 2, 2), (algo.epochs, ROUNDS)],
+        [(*steps, actions.noise_size), (*steps, 2, 2), (algo.epochs, ROUNDS)],
     )
-    length = _sequence_length(algo, agent)
+    length = sequence_length(algo, agent)
     rows = length * permutations(round_keys, algo.batch_size // length)[..., None] + jnp.arange(
         length
     )
@@ -175,70 +217,22 @@ def draw(algo: Algorithm, agent: Agent, key: Array) -> tuple[Array, Array, Array
     )
 
 
-def _sequence_length(algo: Algorithm, agent: Agent) -> int:
-    """With a memory, an environment's whole rollout, or the longest pieces that fit evenly."""
-    return (
-        math.gcd(algo.rollout_steps, algo.batch_size // algo.minibatches)
-        if agent.is_recurrent
-        else 1
+def _times(factor: Array, rollout: Rollout) -> Rollout:
+    """`rollout`, with all that is in reward units multiplied by `factor`."""
+    names = ("rewards", "values", "next_values", "advantages", "value_targets")
+    return rollout.replace(
+        **jax.tree.map(lambda x: x * factor, {k: getattr(rollout, k) for k in names})
     )
-
-
-def _make_batch(algo: Algorithm, agent: Agent, trajectory: Trajectory, last: Envs) -> Batch:
-    values = _values(agent, _rows(trajectory.inputs), algo.minibatches)
-    values = values.reshape(trajectory.rewards.shape)
-    last_values = agent.run_critic(agent.critic, agent.inputs(last.obs, last.memory))[0]
-    following = jnp.concatenate([values[1:], last_values[None]])
-    advantages = gae(
-        trajectory.rewards / agent.reward_scale,
-        values,
-        jnp.where(trajectory.truncated, trajectory.timeout_values, following),
-        trajectory.terminated,
-        trajectory.truncated,
-        algo.gamma,
-        algo.gae_lambda,
-    )
-    steps = (trajectory.inputs, trajectory.policy, trajectory.actions, values, advantages)
-    if (length := _sequence_length(algo, agent)) > 1:
-        starts = jnp.concatenate([jnp.ones_like(trajectory.ended[:1]), trajectory.ended[:-1]])
-        steps = (trajectory.inputs.replace(starts=starts, length=length), *steps[1:])
-        steps = jax.tree.map(lambda x: x.swapaxes(0, 1), steps)  # so that a sequence is in a row
-    inputs, old, actions, values, advantages = _rows(steps)
-    return Batch(
-        inputs=inputs,
-        actions=actions,
-        old=old,
-        old_log_probs=old.log_prob(actions),
-        old_values=values,
-        advantages=standardize_advantages(advantages) if algo.normalize_advantages else advantages,
-        value_targets=values + advantages,
-    )
-
-
-def _values(agent: Agent, inputs: Inputs, pieces: int) -> Array:
-    def values_of(inputs: Inputs) -> Array:
-        return agent.run_critic(agent.critic, inputs)[0]
-
-    if agent.architecture.network == "mlp" and not isinstance(inputs.obs, dict):
-        return values_of(inputs)
-    # All at once, the features and activations would take far more memory than the batch itself.
-    in_pieces = jax.tree.map(lambda x: x.reshape(pieces, -1, *x.shape[1:]), inputs)
-    return jax.lax.map(values_of, in_pieces)
 
 
 def _diagnostics(algo: Algorithm, problem: Problem) -> Metrics:
-    batch = problem.batch
+    batch, std = problem.batch, problem.batch.old.stddev()
     spread = batch.value_targets.var()
     unexplained = (batch.value_targets - batch.old_values).var()
     return {
         "entropy": batch.old.entropy().mean(),
         "explained_variance": jnp.where(spread == 0, 0, 1 - unexplained / spread),
-        "step_size": jnp.float32(jnp.nan)
-        if has_own_rate(algo.optimizer)
-        else problem.learning_rate,
-    }
-
-
-def _rows(tree: Any) -> Any:
-    """[time, environment, ...] as [time * environment, ...]."""
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+        "step_size": jnp.float32(
+            jnp.nan if has_own_rate(algo.optimizer) else problem.learning_rate
+        ),
+    } | ({} if std is None else {"action_std": std.mean()})

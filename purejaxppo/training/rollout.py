@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from purejaxppo.agent.agent import Agent, Inputs, Memories
+from purejaxppo.algorithms.problem import Rollout
 from purejaxppo.envs.task import Task
 from purejaxppo.maths.branching import replace_where
 from purejaxppo.maths.distributions import Distribution
@@ -27,16 +28,10 @@ class Trajectory(NamedTuple):
 
     inputs: Inputs
     policy: Distribution
-    actions: Array  # as sampled: clipping them would falsify their probabilities
-    rewards: Array
-    terminated: Array
-    truncated: Array
+    samples: Array  # as drawn: clipping them would falsify their probabilities
+    values: Array | None  # on a shared torso they come with the policy; else they come later
     timeout_values: Array  # V(the episode's last observation) at a time limit, else 0
-    info: dict[str, Array]
-
-    @property
-    def ended(self) -> Array:
-        return self.terminated | self.truncated
+    rollout: Rollout
 
 
 def rollout(
@@ -60,10 +55,11 @@ def rollout(
             sums = jax.tree.map(jnp.add, sums, moments.sums(agent.observations.features(envs.obs)))
         inputs = agent.inputs(envs.obs, envs.memory)
         policy, actor_memory = agent.run_actor(agent.actor, inputs)
-        # Values are computed afterwards in one batch, so a critic without memory is free here.
-        memory = {"actor": actor_memory, "critic": agent.run_critic(agent.critic, inputs)[1]}
-        actions = policy.sample(noise)
-        result = task.step(keys, envs.state, agent.actions.to_env(actions), env_params)
+        # Unused values are not computed, so a separate critic with no memory is free here.
+        values, critic_memory = agent.run_critic(agent.critic, inputs)
+        memory, samples = {"actor": actor_memory, "critic": critic_memory}, policy.sample(noise)
+        actions = agent.actions.to_env(samples)
+        result = task.step(keys, envs.state, actions, env_params)
 
         timeout_values = jnp.zeros_like(result.reward)
         if settings.bootstrap_timeouts:
@@ -74,17 +70,12 @@ def rollout(
             )
         ended = result.terminated | result.truncated
         next_memory = replace_where(ended, lambda: agent.initial_memory(len(ended)), memory)
-        return (Envs(result.obs, result.state, next_memory), sums), Trajectory(
-            inputs,
-            policy,
-            actions,
-            result.reward,
-            result.terminated,
-            result.truncated,
-            timeout_values,
-            {name: result.info[name] for name in settings.log_info},
-        )
+        ending = (result.terminated, result.truncated)
+        raw = Rollout(envs.obs, result.final_obs, actions, result.reward, *ending, result.info)
+        shared = values if agent.architecture.shared_torso else None
+        trajectory = Trajectory(inputs, policy, samples, shared, timeout_values, raw)
+        return (Envs(result.obs, result.state, next_memory), sums), trajectory
 
     zeros = jnp.zeros(agent.observations.size, jnp.float32)
     (envs, sums), trajectory = jax.lax.scan(step, (envs, (zeros, zeros)), (noise, keys))
-    return envs, moments and moments.merge(trajectory.rewards.size, sums), trajectory
+    return envs, moments and moments.merge(trajectory.rollout.rewards.size, sums), trajectory

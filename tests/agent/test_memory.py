@@ -34,7 +34,7 @@ def test_the_gru_follows_its_equations():
         r, z = np.split(1 / (1 + np.exp(-a[:6] - b[:6])), 2)
         h = (1 - z) * np.tanh(a[6:] + r * b[6:]) + z * h
         expected.append(h @ head["weight"])
-    found = SMALL_GRU.replay(params, features, stored, starts, 4)
+    found = SMALL_GRU.head(params, SMALL_GRU.replay(params, features, stored, starts, 4))
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 

@@ -11,9 +11,10 @@ import scipy.special
 from gymnax.environments import spaces
 
 import purejaxppo as pp
+from purejaxppo.agent.actions import MultiDiscreteActions
 from purejaxppo.agent.networks.cnn import CNN
 from purejaxppo.agent.networks.mlp import MLP
-from purejaxppo.agent.spaces import MultiDiscreteActions, Observations, Part
+from purejaxppo.agent.spaces import Observations, Part
 from purejaxppo.maths.normalize import Moments
 from purejaxppo.maths.trust_region import fisher_product
 from tests.helpers import start

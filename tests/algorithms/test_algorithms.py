@@ -9,8 +9,8 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import purejaxppo as pp
+from purejaxppo import FirstOrder, Problem
 from purejaxppo.algorithms import minibatch
-from purejaxppo.algorithms.base import FirstOrder, Problem
 from purejaxppo.algorithms.minibatch import Batch, descend
 from purejaxppo.algorithms.optimizers import Learner, start_optimizer, take_step
 from purejaxppo.algorithms.ppo import KL_COEF_RANGE
@@ -28,7 +28,12 @@ def prepare(algo, scale=1.0, **settings):
     values = jnp.zeros(BATCH)
     batch = Batch(inputs, actions, old, old.log_prob(actions), values, advantages, advantages)
     order = np.tile(np.arange(BATCH).reshape(2, -1), (setup.algo.epochs, 1))
-    return setup.algo, state.agent, state.algo, Problem(batch, order, jnp.float32(0.01))
+    return (
+        setup.algo,
+        state.agent,
+        state.algo,
+        Problem(batch, order, jnp.float32(0.01), None, None, 0),
+    )
 
 
 @jax.jit
@@ -143,7 +148,7 @@ def test_descend_is_adam_on_gradients_clipped_by_their_global_norm():
     batch = Batch(None, jnp.asarray(gradients), *[None] * 5)
     learners = {"x": Learner(params, start_optimizer("adam", params))}
     step = functools.partial(take_step, "adam", learning_rate=0.1, max_grad_norm=0.5)
-    found = descend({"x": loss}, learners, batch, np.arange(3)[:, None], step)["x"].params
+    found = descend({"x": loss}, learners, batch, np.arange(3)[:, None], step)[0]["x"].params
 
     expected = m = v = np.zeros(2)
     for t, g in enumerate(gradients, 1):

@@ -240,5 +240,7 @@ def test_settings_that_a_module_lacks_are_empty_in_its_rows(monkeypatch):
     results = run(network=["mlp", Body()], activation=["tanh", "relu"], dry_run=True)
     assert results.summary.activation.fillna("").tolist() == ["tanh", "relu", ""]
     assert "activation" not in results.manifest["cells"][2]["settings"]
-    with pytest.raises(pp.InputError, match="activation is swept, but"):
+    with pytest.raises(
+        pp.InputError, match="activation would do nothing, as it does not apply to a Flax module"
+    ):
         run(network=Body(), activation=["tanh", "relu"])

@@ -9,7 +9,7 @@ from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from gymnax.wrappers.purerl import GymnaxWrapper, StickyActionWrapper
 
 import purejaxppo as pp
-from purejaxppo.agent.spaces import BoxActions
+from purejaxppo.agent.actions import BoxActions
 from purejaxppo.envs.source import Source
 from tests.helpers import python, run, start, task_of
 from tests.toy_envs import Constant, Sign

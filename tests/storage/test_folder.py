@@ -17,7 +17,7 @@ import pytest
 from flax import struct
 
 import purejaxppo as pp
-from purejaxppo.algorithms.base import FirstOrder
+from purejaxppo import FirstOrder
 from purejaxppo.storage.checkpoint import Checkpoint
 from purejaxppo.storage.folder import Folder
 from purejaxppo.sweep import job, saver, scheduler

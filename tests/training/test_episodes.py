@@ -13,7 +13,9 @@ def score(lengths, updates):
     ended = np.isin(np.arange(1, updates * STEPS + 1), np.cumsum(lengths)).reshape(updates, -1, 1)
     episodes = Episodes.none_yet(1)
     for update, flags in enumerate(ended, 1):
-        episodes, _, _ = record(episodes, flags * np.float32(update), flags, 0.9, np.int32(update))
+        episodes, _, _ = record(
+            episodes, *[flags * np.float32(update)] * 2, flags, 0.9, np.int32(update)
+        )
     return final_return(episodes, np.int32(updates), STEPS)
 
 
@@ -41,5 +43,7 @@ def test_short_failures_do_not_stand_for_episodes_that_go_on():
     ended[-1, 0] = True
     episodes = Episodes.none_yet(2)
     for update in range(1, 31):
-        episodes, _, _ = record(episodes, np.ones((STEPS, 2), "f4"), ended, 0.9, np.int32(update))
+        episodes, _, _ = record(
+            episodes, *np.ones((2, STEPS, 2), "f4"), ended, 0.9, np.int32(update)
+        )
     assert np.isnan(final_return(episodes, np.int32(30), STEPS))

@@ -1,4 +1,4 @@
-"""The function approximators behind the actor and, separately, the critic."""
+"""The function approximators behind the actor and the critic."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -11,17 +11,14 @@ from purejaxppo.agent.networks.own_module import OwnModule
 from purejaxppo.agent.spaces import SMALLEST_IMAGE, Observations
 from purejaxppo.errors import InputError
 
-__all__ = [
-    "MLP",
-    "SHAPING_SETTINGS",
-    "Architecture",
-    "Memory",
-    "Network",
-    "Params",
-    "Recurrent",
-]
+__all__ = ["MLP", "SHAPING_SETTINGS", "Architecture", "Memory", "Network", "Params", "Recurrent"]
 
-SHAPING_SETTINGS = ("network", "hidden_sizes", "critic_hidden_sizes", "activation")
+ROLES = ("actor", "critic")
+KEYWORDS = {"actor": "network", "critic": "critic_network"}
+SHAPING_SETTINGS = (
+    *("network", "hidden_sizes", "critic_hidden_sizes", "activation"),
+    *("layer_norm", "shared_torso", "critic_network", "critic_only"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,53 +29,90 @@ class Architecture:
     hidden_sizes: tuple[int, ...]
     critic_hidden_sizes: tuple[int, ...] | None
     activation: str
+    layer_norm: bool = False
+    shared_torso: bool = False
+    critic_network: Any = field(default=None, compare=False)
+    critic_only: tuple[str, ...] = ()
     for_cpu: bool = False
-    identity: Any = None  # stands for `network` in comparisons: its name, or its fingerprint
-
-    def __post_init__(self) -> None:
-        if isinstance(self.network, str):
-            object.__setattr__(self, "identity", self.network)
+    # For each role, what stands for its network in comparisons: a name, or a module's fingerprint.
+    identities: tuple[Any, ...] = ()
 
     @property
     def name(self) -> str:
         return self.network if isinstance(self.network, str) else type(self.network).__name__
 
+    def kind(self, role: str) -> Any:
+        own = self.critic_network if role == "critic" else None
+        return self.network if own is None else own
+
+    def seen_by(self, role: str, observations: Observations) -> Observations:
+        return observations if role == "critic" else observations.without(self.critic_only)
+
     def suited_to(self, observations: Observations) -> Self:
         """With "auto" decided. Raises InputError if the networks cannot be built."""
-        if self.network == "auto":
-            return replace(self, network=_feed_forward_for(observations))
-        if self.network == "cnn" and not observations.images:
+        if self.shared_torso and (self.critic_network is not None or self.critic_only):
             raise InputError(
-                f"network=cnn needs an image of shape (height, width, channels), at least "
-                f"{SMALLEST_IMAGE} x {SMALLEST_IMAGE}, but the observation has {observations}."
+                "With shared_torso the critic reads the actor's features, so it can have neither "
+                "a critic_network nor critic_only."
             )
-        if self.network == "gru" and () in (self.hidden_sizes, self.critic_hidden_sizes):
-            raise InputError("network=gru needs a hidden size: the last one is that of its memory.")
-        if isinstance(self.network, str):
-            return self
-        traced_afresh = OwnModule(self.network, observations, MLP((), "tanh"), version=object())
-        return replace(self, identity=traced_afresh.checked_fingerprint())
+        seen = [self.seen_by(role, observations) for role in ROLES]
+        kinds = [self._decided(role, own) for role, own in zip(ROLES, seen, strict=True)]
+        is_same = kinds[0] is kinds[1] or (isinstance(kinds[0], str) and kinds[0] == kinds[1])
+        identities = [_identity(kinds[0], seen[0])]
+        is_copy = is_same and not self.critic_only
+        identities.append(identities[0] if is_copy else _identity(kinds[1], seen[1]))
+        # A module that was named for the critic stays so, as it must be passed again by that name.
+        is_implied = is_same and isinstance(self.critic_network, str | None)
+        critic = None if is_implied else kinds[1]
+        return replace(self, network=kinds[0], critic_network=critic, identities=tuple(identities))
 
     def sees_images(self, observations: Observations) -> bool:
-        return self.network == "cnn" or (
-            self.network != "mlp" and _feed_forward_for(observations) == "cnn"
-        )
+        has_image = _feed_forward_for(observations) == "cnn"
+        return any(x == "cnn" or (x != "mlp" and has_image) for x in map(self.kind, ROLES))
 
     def build(self, role: str, observations: Observations) -> Network:
-        """The network of the "actor" or the "critic"."""
-        own_sizes = self.critic_hidden_sizes if role == "critic" else None
-        sizes = self.hidden_sizes if own_sizes is None else own_sizes
+        """The network of the "actor" or the "critic". On a shared torso, the latter is its head."""
+        kind, seen = self.kind(role), self.seen_by(role, observations)
+        if role == "critic" and self.shared_torso:
+            return self.feed_forward(seen, self.critic_hidden_sizes or (), "mlp")
+        sizes, head = self._sizes(role), MLP((), self.activation, self.for_cpu)
+        if not isinstance(kind, str):
+            return OwnModule(kind, seen, head, self.identities[ROLES.index(role)])
+        if kind == "gru":
+            return GRU(self.feed_forward(seen, sizes[:-1]), sizes[-1], head)
+        return self.feed_forward(seen, sizes, kind)
 
-        def feed_forward(kind: str, sizes: tuple[int, ...]) -> Network:
-            dense = MLP(sizes, self.activation, self.for_cpu)
-            return CNN(observations, dense) if kind == "cnn" else dense
+    def feed_forward(
+        self, observations: Observations, sizes: tuple[int, ...], kind: str | None = None
+    ) -> Network:
+        dense = MLP(sizes, self.activation, self.for_cpu, self.layer_norm)
+        is_cnn = (kind or _feed_forward_for(observations)) == "cnn"
+        return CNN(observations, dense) if is_cnn else dense
 
-        head = MLP((), self.activation, self.for_cpu)
-        if not isinstance(self.network, str):
-            return OwnModule(self.network, observations, head, self.identity)
-        if self.network == "gru":
-            return GRU(feed_forward(_feed_forward_for(observations), sizes[:-1]), sizes[-1], head)
-        return feed_forward(self.network, sizes)
+    def _sizes(self, role: str) -> tuple[int, ...]:
+        own = self.critic_hidden_sizes if role == "critic" and not self.shared_torso else None
+        return self.hidden_sizes if own is None else own
+
+    def _decided(self, role: str, seen: Observations) -> Any:
+        kind = self.kind(role)
+        if kind == "cnn" and not seen.images:
+            raise InputError(
+                f"network=cnn needs an image of shape (height, width, channels), at least "
+                f"{SMALLEST_IMAGE} x {SMALLEST_IMAGE}, but the observation has {seen}."
+            )
+        if kind == "gru" and not self._sizes(role):
+            raise InputError("network=gru needs a hidden size: the last one is that of its memory.")
+        return _feed_forward_for(seen) if kind == "auto" else kind
+
+
+def identified(module: Any, seen: Observations) -> OwnModule:
+    """`module` as it is now, traced past any cache. Raises InputError if it is unusable."""
+    afresh = OwnModule(module, seen, MLP((), "tanh"), version=object())
+    return replace(afresh, version=afresh.checked_fingerprint())
+
+
+def _identity(kind: Any, seen: Observations) -> Any:
+    return kind if isinstance(kind, str) else identified(kind, seen).version
 
 
 def _feed_forward_for(observations: Observations) -> str:

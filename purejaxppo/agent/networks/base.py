@@ -12,7 +12,7 @@ Memory = Any
 
 
 class Network:
-    """It maps a matrix of features, a row per step, to a matrix of outputs."""
+    """A torso and a linear head. They map a matrix of inputs, a row per step, to one of outputs."""
 
     def init(self, key: Array, inputs: int, outputs: int, output_gain: float) -> Params:
         raise NotImplementedError
@@ -21,9 +21,16 @@ class Network:
         """Of one environment, at the start of an episode."""
         return ()
 
-    def apply(self, params: Params, features: Array, memory: Memory) -> tuple[Array, Memory]:
-        """The outputs, and the memory to carry to the next step."""
+    def torso(self, params: Params, inputs: Array, memory: Memory) -> tuple[Array, Memory]:
+        """The last hidden layer's features, and the memory to carry to the next step."""
         raise NotImplementedError
+
+    def head(self, params: Params, features: Array) -> Array:
+        raise NotImplementedError
+
+    def apply(self, params: Params, inputs: Array, memory: Memory) -> tuple[Array, Memory]:
+        features, memory = self.torso(params, inputs, memory)
+        return self.head(params, features), memory
 
     @property
     def activations(self) -> int:
@@ -32,7 +39,7 @@ class Network:
 
 
 class Recurrent(Network):
-    """In three stages, of which only the middle one has to go step by step."""
+    """Its torso encodes all steps at once, and then recurs over them one by one."""
 
     def encode(self, params: Params, features: Array) -> Any:
         raise NotImplementedError
@@ -40,17 +47,13 @@ class Recurrent(Network):
     def recur(self, params: Params, encoded: Any, memory: Memory) -> tuple[Array, Memory]:
         raise NotImplementedError
 
-    def decode(self, params: Params, hidden: Array) -> Array:
-        raise NotImplementedError
-
-    def apply(self, params: Params, features: Array, memory: Memory) -> tuple[Array, Memory]:
-        hidden, memory = self.recur(params, self.encode(params, features), memory)
-        return self.decode(params, hidden), memory
+    def torso(self, params: Params, inputs: Array, memory: Memory) -> tuple[Array, Memory]:
+        return self.recur(params, self.encode(params, inputs), memory)
 
     def replay(
         self, params: Params, features: Array, memory: Memory, starts: Array, length: int
     ) -> Array:
-        """The outputs for rows that are sequences of `length` steps, one after another.
+        """The torso's features for rows that are sequences of `length` steps, one after another.
 
         `memory` is what each row had in the rollout. It is used where a sequence or an episode
         starts; elsewhere the memory is computed anew, so that gradients flow through it.
@@ -60,7 +63,7 @@ class Recurrent(Network):
             (self.encode(params, features), memory, starts),
         )
         hidden = self.unroll(params, *by_time)
-        return self.decode(params, hidden.swapaxes(0, 1).reshape(len(features), -1))
+        return hidden.swapaxes(0, 1).reshape(len(features), -1)
 
     def unroll(self, params: Params, encoded: Any, memory: Memory, starts: Array) -> Array:
         def step(carried: Memory, now: tuple[Any, Memory, Array]) -> tuple[Memory, Array]:

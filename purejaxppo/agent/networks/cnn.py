@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from purejaxppo.agent.networks.base import Memory, Network, Params
-from purejaxppo.agent.networks.mlp import MLP, RELU_GAIN, new_layers
+from purejaxppo.agent.networks.mlp import MLP, RELU_GAIN, new_layers, shifted
 from purejaxppo.agent.spaces import Observations, Part
 
 _SMALL_SIDE = 12  # an image is halved until its shorter side is no longer than this
@@ -49,11 +49,12 @@ class CNN(Network):
         for image, key in zip(images, keys[1:], strict=True):
             layers = convolutions(image)
             shapes = [(layer.inputs, layer.result[2]) for layer in layers]
-            stacks.append(new_layers(key, shapes, [RELU_GAIN] * len(layers)))
+            stack = new_layers(key, shapes, [RELU_GAIN] * len(layers))
+            stacks.append(list(map(self.dense.with_scale, stack)))
             inputs += math.prod(layers[-1].result) - image.size
         return {"images": stacks, "dense": self.dense.init(keys[0], inputs, outputs, output_gain)}
 
-    def apply(self, params: Params, features: Array, memory: Memory) -> tuple[Array, Memory]:
+    def torso(self, params: Params, features: Array, memory: Memory) -> tuple[Array, Memory]:
         parts = self.observations.split(features)
         for image, stack in zip(self.observations.images, params["images"], strict=True):
             x = parts[image.name].reshape(len(features), *image.shape[:2], -1)
@@ -61,15 +62,20 @@ class CNN(Network):
                 x = jax.nn.relu(self._convolve(x, convolution, layer))
             parts[image.name] = x
         joined = jnp.concatenate([x.reshape(len(x), -1) for x in parts.values()], axis=1)
-        return self.dense.apply(params["dense"], joined, memory)
+        return self.dense.torso(params["dense"], joined, memory)
+
+    def head(self, params: Params, features: Array) -> Array:
+        return self.dense.head(params["dense"], features)
 
     def _convolve(self, x: Array, convolution: Convolution, layer: Params) -> Array:
         size, stride, inputs, (height, width, channels) = convolution
         if not self.dense.for_cpu:
             kernel = layer["weight"].reshape(size, size, -1, channels)
             axes = ("NHWC", "HWIO", "NHWC")
-            return layer["bias"] + jax.lax.conv_general_dilated(
-                x, kernel, (stride, stride), "VALID", dimension_numbers=axes
+            strides = (stride, stride)
+            return shifted(
+                layer,
+                jax.lax.conv_general_dilated(x, kernel, strides, "VALID", dimension_numbers=axes),
             )
         # XLA's CPU convolution is slow, above all its gradient, so this is a product with patches.
         rows, columns, down = np.ogrid[:height, :width, :size]

@@ -14,14 +14,14 @@ from purejaxppo.agent.networks.mlp import MLP, new_layers, tanh
 class GRU(Recurrent):
     encoder: Network  # its last, linear layer gives the input's share of the three gates
     size: int
-    head: MLP
+    last: MLP
 
     def init(self, key: Array, inputs: int, outputs: int, output_gain: float) -> Params:
         keys = jax.random.split(key, 3)
         return {
             "encoder": self.encoder.init(keys[0], inputs, 3 * self.size, 1.0),
             "recurrent": new_layers(keys[1], [(self.size, 3 * self.size)], [1.0])[0]["weight"],
-            "head": self.head.init(keys[2], self.size, outputs, output_gain),
+            "head": self.last.init(keys[2], self.size, outputs, output_gain),
         }
 
     def initial_memory(self) -> Memory:
@@ -34,8 +34,8 @@ class GRU(Recurrent):
         memory = _gate(encoded, memory @ params["recurrent"], memory)
         return memory, memory
 
-    def decode(self, params: Params, hidden: Array) -> Array:
-        return self.head.apply(params["head"], hidden, ())[0]
+    def head(self, params: Params, features: Array) -> Array:
+        return self.last.apply(params["head"], features, ())[0]
 
     def unroll(self, params: Params, encoded: Array, memory: Memory, starts: Array) -> Array:
         return _unroll(params["recurrent"], encoded, memory, starts[..., None])

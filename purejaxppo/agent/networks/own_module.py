@@ -1,6 +1,6 @@
 """A user's Flax module, as the body under a linear head. docs/extending.md has its contract."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -19,9 +19,9 @@ _TRIAL_ROWS = 7  # unlike the other sizes in a network, so that a mixed-up axis 
 
 @dataclass(frozen=True)
 class OwnModule(Recurrent):
-    module: Any
+    module: Any = field(compare=False)
     observations: Observations
-    head: MLP
+    last: MLP
     version: Any  # traces of the module are reused only under an equal one
 
     def init(self, key: Array, inputs: int, outputs: int, output_gain: float) -> Params:
@@ -29,7 +29,7 @@ class OwnModule(Recurrent):
         (hidden, _), variables = self._first_call(for_module, 1)
         return {
             "module": variables.get("params", {}),
-            "head": self.head.init(for_head, hidden.shape[1], outputs, output_gain),
+            "head": self.last.init(for_head, hidden.shape[1], outputs, output_gain),
         }
 
     def initial_memory(self) -> Memory:
@@ -51,8 +51,8 @@ class OwnModule(Recurrent):
                 return self.module.apply(variables, encoded, memory)
             return self.module.apply(variables, encoded), memory
 
-    def decode(self, params: Params, hidden: Array) -> Array:
-        return self.head.apply(params["head"], hidden.astype(jnp.float32), ())[0]
+    def head(self, params: Params, features: Array) -> Array:
+        return self.last.apply(params["head"], features.astype(jnp.float32), ())[0]
 
     @property
     def activations(self) -> int:

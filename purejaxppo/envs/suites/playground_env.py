@@ -1,6 +1,7 @@
 """MuJoCo Playground, with gymnax's interface. Its tasks keep no time, so the limit is kept here."""
 
 import contextlib
+import copy
 import io
 from typing import Any
 
@@ -12,6 +13,8 @@ from jax import Array
 
 with contextlib.redirect_stdout(io.StringIO()):  # Warp greets whoever imports it
     from mujoco_playground import registry
+
+_PRIVILEGED = "privileged_state"
 
 
 def ids() -> list[str]:
@@ -33,6 +36,16 @@ class PlaygroundState(environment.EnvState):
 class Playground(environment.Environment):
     def __init__(self, task: Any, episode_length: int, action_repeat: int = 1) -> None:
         self.task, self.episode_length, self.action_repeat = task, episode_length, action_repeat
+        self.shows_privileged_state = False
+
+    def with_critic_only(self) -> tuple["Playground", tuple[str, ...]] | None:
+        """This task with any readings that a real robot would lack, and their name."""
+        sizes = self.task.observation_size
+        if not isinstance(sizes, dict) or _PRIVILEGED not in sizes:
+            return None
+        fuller = copy.copy(self)
+        fuller.shows_privileged_state = True
+        return fuller, (_PRIVILEGED,)
 
     @property
     def default_params(self) -> environment.EnvParams:
@@ -40,7 +53,7 @@ class Playground(environment.Environment):
 
     def reset_env(self, key: Array, params: Any) -> tuple[Array, PlaygroundState]:
         inner = self.task.reset(key)
-        return _observed(inner), PlaygroundState(time=0, inner=inner)
+        return self._observed(inner), PlaygroundState(time=0, inner=inner)
 
     def step_env(self, key: Array, state: PlaygroundState, action: Array, params: Any) -> tuple:
         inner, reward, terminated = jax.tree.map(lambda x: x, state.inner), 0, False  # it is edited
@@ -48,16 +61,17 @@ class Playground(environment.Environment):
             inner = self.task.step(inner, action)
             reward, terminated = reward + inner.reward, terminated | (inner.done > 0)
         state = PlaygroundState(time=state.time + 1, inner=inner)
-        return _observed(inner), state, reward, terminated, inner.metrics
+        return self._observed(inner), state, reward, terminated, inner.metrics
 
     def action_space(self, params: Any = None) -> spaces.Box:
         return spaces.Box(-1.0, 1.0, (self.task.action_size,))
 
-    def observation_space(self, params: Any) -> spaces.Box:
+    def observation_space(self, params: Any) -> Any:
         obs, _ = jax.eval_shape(self.reset_env, jax.random.key(0), params)
-        return spaces.Box(-jnp.inf, jnp.inf, obs.shape)
+        boxes = jax.tree.map(lambda x: spaces.Box(-jnp.inf, jnp.inf, x.shape), obs)
+        return spaces.Dict(boxes) if isinstance(boxes, dict) else boxes
 
-
-def _observed(inner: Any) -> Array:
-    """Beside "state", a dict has privileged readings, which a real robot's policy would lack."""
-    return inner.obs["state"] if isinstance(inner.obs, dict) else inner.obs
+    def _observed(self, inner: Any) -> Any:
+        if self.shows_privileged_state:
+            return {name: inner.obs[name] for name in ("state", _PRIVILEGED)}
+        return inner.obs["state"] if isinstance(inner.obs, dict) else inner.obs

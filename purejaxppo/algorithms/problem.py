@@ -1,0 +1,48 @@
+"""What the loop hands to an algorithm."""
+
+from typing import Any, NamedTuple
+
+from flax import struct
+from jax import Array
+
+from purejaxppo.algorithms.minibatch import Batch
+
+
+class Rollout(struct.PyTreeNode):
+    """One update's experience, as [time, environment, ...]. What is not used costs nothing."""
+
+    obs: Any  # raw
+    next_obs: Any  # at an episode's end, its true last observation
+    actions: Array  # as the environment got them
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    info: dict[str, Array]
+    # The critic's, in the units of `rewards`, for `obs` and for `next_obs`.
+    values: Any = None
+    next_values: Any = None
+    # `prepare` may set these. Those that it leaves at None come from GAE.
+    advantages: Any = None
+    value_targets: Any = None
+    extras: dict[str, Any] = struct.field(default_factory=dict)  # they go into each minibatch
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Problem(NamedTuple):
+    """What one update works on."""
+
+    batch: Batch
+    order: Array  # the rows of each minibatch, over all epochs
+    learning_rate: Array  # after decay
+    rollout: Rollout
+    key: Array  # new for each update
+    progress: Array  # the share of the budget that was spent before this update
+
+    def sample(self, size: int) -> Batch:
+        """`size` random steps of the batch, or all that it has; with a memory, whole sequences."""
+        size += -size % self.batch.inputs.length
+        whole = size >= len(self.batch.advantages)
+        return self.batch if whole else self.batch.take(self.order.ravel()[:size])
