@@ -32,7 +32,7 @@ class Predictive(pp.PPOClip):
 if __name__ == "__main__":
     algos = [Predictive(weight=1), Predictive(weight=0), "ppo-clip"]
     results = pp.run(
-        "Acrobot-v1", algos, seeds=4, steps=200_000, shared_torso=True, activation="relu"
+        "CartPole-v1", algos, seeds=4, steps=200_000, shared_torso=True, activation="relu"
     )
     print(results)
     last = results.curves.groupby("run").last().join(results.summary)

@@ -33,7 +33,7 @@ class Lagrangian(pp.PPOClip):
         of_costs = self.gae(rollout.replace(rewards=costs, values=values, next_values=next_values))
 
         # The proportional term damps the multiplier's swings (Stooke et al., arXiv 2007.03964).
-        excess = costs.mean() - self.cost_limit
+        excess = costs.mean() - 0.8 * self.cost_limit  # it swings about its aim, so aim lower
         integral = jnp.maximum(state["integral"] + self.multiplier_rate * excess, 0)
         multiplier = jnp.maximum(integral + 4 * excess, 0)
         rollout = rollout.replace(

@@ -12,7 +12,7 @@ import purejaxppo as pp
 class RND(pp.PPOClip):
     """Rewards a state by how badly a predictor imitates a fixed random network there."""
 
-    bonus: float = 0.1
+    bonus: float = 1.0
 
     def extra_networks(self, agent: pp.Agent, key: jax.Array) -> dict:
         first, second = jax.random.split(key)
@@ -34,6 +34,6 @@ class RND(pp.PPOClip):
 if __name__ == "__main__":
     sea = pp.make_env("DeepSea-bsuite", size=16)
     # The bonus fades, so that the final policy goes for the task's own reward.
-    results = pp.run(sea, [RND(bonus=pp.Linear(1, 0)), "ppo-clip"], seeds=4, steps=150_000)
+    results = pp.run(sea, [RND(), "ppo-clip"], bonus=pp.Linear(1, 0), seeds=4, steps=150_000)
     print(results)
     print("RND beats PPO-clip with", results.compare("RND", "ppo-clip"))
