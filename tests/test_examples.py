@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.helpers import python
+from tests.helpers import ROOT, python
 
 pytestmark = pytest.mark.slow
 
@@ -25,3 +25,29 @@ def test_the_variant_learns_and_is_compared():
 def test_the_population_finds_a_better_learning_rate():
     (first, _), *_, (last, rate) = re.findall(r"return (\d+).* (\S+)\n", printed_by("population"))
     assert int(last) > 5 * int(first) and float(rate) > 1e-4
+
+
+def iqm_of(name, text):
+    return float(re.search(rf"{name} +(\S+)", text)[1])
+
+
+def test_rnd_finds_the_reward_that_ppo_clip_does_not():
+    text = printed_by("rnd")
+    assert iqm_of("RND +linear:1.0:0.0", text) > 0.9 and iqm_of("ppo-clip +NaN", text) < 0.1
+
+
+def test_the_lagrangian_keeps_the_limit_that_ppo_clip_breaks():
+    text = printed_by("lagrangian")
+    ours, plain = (list(map(float, line.split()[1:])) for line in text.splitlines()[-2:])
+    assert len(ours) == 4 and max(ours) <= 0.25 < min(plain) and iqm_of("Lagrangian", text) > 520
+
+
+def test_the_auxiliary_loss_is_learned_beside_the_task_and_dormant_units_are_logged():
+    text = printed_by("auxiliary_loss")
+    (unused, _), (trained, dormant) = (map(float, x.split()[1:]) for x in text.splitlines()[-2:])
+    assert trained < unused / 10 and 0 < dormant < 1 and iqm_of("Predictive +1.0", text) > 450
+
+
+@pytest.mark.parametrize("name", ["rnd", "lagrangian", "auxiliary_loss"])
+def test_a_research_example_is_short(name):
+    assert len((ROOT / "examples" / f"{name}.py").read_text().splitlines()) < 80

@@ -1,5 +1,7 @@
 """The adapters, each on its real package."""
 
+import collections
+
 import jax
 import numpy as np
 import pytest
@@ -95,3 +97,33 @@ def test_playground_s_own_steps_come_through_and_its_limit_is_no_ending():
     assert steps.truncated.tolist() == [False, True] and not steps.terminated.any()
     first = jax.jit(env.task.reset)(jax.random.split(jax.random.key(0), (1, 2))[0, 0])
     np.testing.assert_allclose(steps.obs[0], jax.jit(env.task.step)(first, action).obs, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_playground_s_privileged_state_goes_to_the_critic_alone():
+    from purejaxppo.envs.suites.playground_env import Playground
+
+    class Robot:
+        """Shaped as Playground's robots are; those need a download."""
+
+        action_size = 1
+
+        @property
+        def observation_size(self):
+            return {"state": (2,), "privileged_state": (5,)}
+
+        def reset(self, key):
+            obs = {name: jax.random.normal(key, x) for name, x in self.observation_size.items()}
+            return State(obs, 0.0, 0.0, {})
+
+        def step(self, state, action):
+            return state
+
+    State = collections.namedtuple("State", "obs reward done metrics")
+
+    def inputs(**settings):
+        agent = start(Playground(Robot(), 10), **settings)[1].agent
+        assert agent.act(np.zeros(2)).shape == (1,)
+        return len(agent.actor["body"][0]["weight"]), agent.observations.size
+
+    assert [inputs(), inputs(critic_only=""), inputs(shared_torso=True)] == [(2, 7), (2, 2), (2, 2)]

@@ -218,3 +218,11 @@ def test_x64_mode_works():
         from tests.helpers import run
         print(run("Pendulum-v1", "trpo", updates=20).summary.status[0], run().summary.status[0])"""
     assert python(code, JAX_ENABLE_X64="1").split() == ["ok", "ok"]
+
+
+def test_the_diagnostics_are_there_by_default(algo):
+    _, metrics = pp.train(*start(Target(), algo, max_grad_norm=1e-6, init_std=0.3), 1)
+    assert metrics["action_std"] == pytest.approx(0.3) and abs(metrics["policy_loss"]) < 1
+    assert (
+        min(metrics[name] for name in ("value_loss", "actor_grad_norm", "critic_grad_norm")) > 0.01
+    )
