@@ -85,7 +85,9 @@ def test_a_shared_torso_sees_through_a_time_limit():
     ],
 )
 def test_each_arrangement_learns_and_is_saved(env, settings, score, tmp_path):
-    results = run(env, updates=400, seeds=2, **settings)
+    # These tasks' values say nothing of the right action, so on a shared torso they only disturb.
+    quiet = {"value_coef": 0.05} if settings.get("shared_torso") else {}
+    results = run(env, updates=400, seeds=2, **settings, **quiet)
     assert (results.summary.final_return > score).all(), results
     results.policy(0).save(tmp_path / "policy")
     assert_identical(

@@ -98,7 +98,8 @@ def test_new_inputs_harm_no_algorithm_or_network(algo, network, tmp_path):
     after = run(Changing(), updates=40, out=tmp_path, **settings)
     assert (after.curves.episode_return > first.summary.final_return[0] - 0.08).all()
     own = {"env": Changing(), "network": network, "progress": False}
-    assert pp.resume(tmp_path, steps=80 * BATCH, **own).summary.final_return[0] > 0.7
+    resumed = pp.resume(tmp_path, steps=80 * BATCH, **own)
+    assert resumed.summary.final_return[0] > first.summary.final_return[0] - 0.08
 
 
 @pytest.mark.slow
