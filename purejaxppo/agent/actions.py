@@ -1,5 +1,6 @@
 """How the actor's outputs become a distribution, and its samples the environment's actions."""
 
+import functools
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -110,7 +111,13 @@ class Head:
         if not (isinstance(self.distribution, type) and issubclass(self.kind, Distribution)):
             raise InputError("distribution must be a name or a subclass of pp.Distribution.")
         with in_users_terms(self.kind.__name__), code_version(object()):
-            return replace(self, identity=fingerprint(lambda: self.trial(size)))
+            checked = replace(self, identity=fingerprint(lambda: self.trial(size)))
+            if not _samples_follow_log_prob(checked, size):
+                raise InputError(
+                    f"{self.kind.__name__}.sample does not draw from the density that its log_prob "
+                    "gives; `noise` is uniform on (0, 1)."
+                )
+        return checked
 
     def trial(self, size: int) -> dict[str, Array]:
         """What each method gives on fixed inputs."""
@@ -140,6 +147,30 @@ class Head:
         if any(jnp.shape(leaf)[:1] != per_row for leaf in jax.tree.leaves(old)):
             raise InputError(f"Each field of {kind.__name__} must have a row for each step.")
         return {name: array for name, (array, _) in found.items()}
+
+
+@functools.lru_cache(maxsize=64)
+def _samples_follow_log_prob(head: Head, size: int) -> bool:
+    """Over samples of p, the mean of q / p is 1 for any q."""
+    kind, rows, nudge = head.kind, 10_000, 0.1 / size**0.5
+
+    def ratios(uniform: Array) -> Array:
+        outputs, log_std = (
+            jnp.zeros((rows, size * kind.outputs_per_action)),
+            jnp.full((rows, size), -1.0),
+        )
+        p = kind.from_network(outputs, log_std)
+        sample = p.sample(kind.noise(uniform))
+        others = (
+            kind.from_network(outputs + nudge, log_std),
+            kind.from_network(outputs, log_std - nudge),
+        )
+        return jnp.exp(jnp.stack([q.log_prob(sample) for q in others]) - p.log_prob(sample))
+
+    uniform = np.random.default_rng(0).uniform(1e-6, 1 - 1e-6, (rows, size * kind.noise_per_action))
+    with jax.core.eval_context():
+        found = np.asarray(jax.jit(ratios)(np.float32(uniform)))
+    return bool((np.abs(found.mean(1) - 1) <= 6 * found.std(1) / rows**0.5 + 1e-3).all())
 
 
 class BoxActions(struct.PyTreeNode):

@@ -72,6 +72,8 @@ class Observations:
         def is_named(part: Part, name: str) -> bool:
             return f"{part.name}/".startswith(f"{name}/") and not part.is_mask
 
+        if names and self.parts[0].name == "":
+            raise InputError("critic_only names parts of a dict, but the observation is one array.")
         for name in names:
             if not any(is_named(part, name) for part in self.parts):
                 choices = [part.name for part in self.parts if part.name and not part.is_mask]

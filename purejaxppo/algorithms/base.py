@@ -1,6 +1,7 @@
 """The contract between the loop and an algorithm: how to learn from one batch."""
 
 import dataclasses
+import difflib
 import itertools
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -39,6 +40,12 @@ class Algorithm(LoopSettings):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        for hook in {"auxiliary_loss", "extra_networks"} - vars(cls).keys():
+            methods = [name for name, x in vars(cls).items() if callable(x) and name[0] != "_"]
+            for name in difflib.get_close_matches(hook, methods, cutoff=0.9):
+                raise InputError(
+                    f"{cls.__name__}.{name} would never be called; the hook is {hook}."
+                )
         declare_plain_fields(cls)
         if own := vars(cls).get("__post_init__"):  # `dataclass` would hand it `_chosen`
             cls.__post_init__ = lambda self, *_: own(self)  # type: ignore[attr-defined]

@@ -54,11 +54,12 @@ class FirstOrder(Algorithm):
 
     def actor_loss(self, agent: Agent, state: AlgorithmState) -> Loss:
         def loss(actor: Params, batch: Batch) -> tuple[Array, Metrics]:
-            return self._policy_loss(agent.run_actor(actor, batch.inputs)[0], batch, state)
+            return self.policy_loss(agent.run_actor(actor, batch.inputs)[0], batch, state)
 
         return loss
 
-    def _policy_loss(self, new: Distribution, batch: Batch, state: AlgorithmState) -> tuple:
+    def policy_loss(self, new: Distribution, batch: Batch, state: AlgorithmState) -> tuple:
+        """Minus the objective and the entropy bonus; and a dict that `fit` logs and stops by."""
         objective, numbers = with_numbers(
             f"objective of {self.name}", self.objective(new, batch, state)
         )
@@ -74,7 +75,7 @@ class FirstOrder(Algorithm):
             actor, critic = networks["actor"], networks["critic"]
             features, _ = agent.torso(actor, batch.inputs)
             new = agent.policy_head(actor, features, batch.inputs)
-            total, numbers = self._policy_loss(new, batch, state)
+            total, numbers = self.policy_loss(new, batch, state)
             if self.shared_torso:
                 values = agent.value_head(critic, features)
                 error = value_loss(values, batch.value_targets, batch.old_values, self.value_clip)

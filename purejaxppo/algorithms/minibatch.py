@@ -15,6 +15,7 @@ from purejaxppo.algorithms.optimizers import Learner
 from purejaxppo.errors import InputError
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import importance_ratio
+from purejaxppo.maths.randomness import permutations
 
 PIECE_BYTES = 2**27  # of activations; a pass over more rows than that goes in pieces
 
@@ -37,6 +38,12 @@ class Batch(NamedTuple):
 
     def take(self, rows: Array) -> "Batch":
         return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), self)
+
+
+def minibatch_order(round_keys: Array, rows: int, length: int, size: int) -> Array:
+    """The rows of each minibatch of `size`, for an epoch per row of keys. Sequences stay whole."""
+    order = length * permutations(round_keys, rows // length)[..., None] + jnp.arange(length)
+    return order.reshape(-1, size)
 
 
 def in_pieces(make: Callable[[Batch], Callable], batch: Batch, agent: Agent) -> Callable:
@@ -105,10 +112,12 @@ def descend(
 
     def gradients(key: Any, learners: dict[str, Learner], minibatch: Batch) -> tuple[dict, dict]:
         def loss(params: dict[str, Params]) -> tuple[Array, dict[str, Array]]:
-            if not isinstance(key, str):
-                return with_numbers(f"loss of {key}", losses[key](params, minibatch))
-            value, numbers = with_numbers(f"loss of {key}", losses[key](params[key], minibatch))
-            return value, {_LOSS_NAMES.get(key, f"{key}_loss"): value} | numbers
+            given, first = params[key] if isinstance(key, str) else params, names_in(key)[0]
+            value, numbers = with_numbers(f"loss of {key}", losses[key](given, minibatch))
+            is_named = any(name.endswith("_loss") for name in numbers) and first not in _LOSS_NAMES
+            return value, (
+                {} if is_named else {_LOSS_NAMES.get(first, f"{first}_loss"): value}
+            ) | numbers
 
         return jax.grad(loss, has_aux=True)({name: learners[name].params for name in names_in(key)})
 

@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import jax
 from flax import struct
 from jax import Array
 
-from purejaxppo.algorithms.minibatch import Batch
+from purejaxppo.algorithms.minibatch import Batch, minibatch_order
+from purejaxppo.maths.randomness import ROUNDS
 
 
 class Rollout(struct.PyTreeNode):
@@ -40,6 +42,16 @@ class Problem(NamedTuple):
     rollout: Rollout
     key: Array  # new for each update
     progress: Array  # the share of the budget that was spent before this update
+    updates: Array  # how many came before this one
+
+    def with_epochs(self, epochs: int) -> "Problem":
+        """For a `fit` of so many passes over the batch, freshly shuffled."""
+        key, for_shuffles = jax.random.split(self.key)
+        round_keys = jax.random.bits(for_shuffles, (epochs, ROUNDS), "uint32")
+        rows, length = len(self.batch.advantages), self.batch.inputs.length
+        return self._replace(
+            order=minibatch_order(round_keys, rows, length, self.order.shape[1]), key=key
+        )
 
     def sample(self, size: int) -> Batch:
         """`size` random steps of the batch, or all that it has; with a memory, whole sequences."""

@@ -57,7 +57,12 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     for word in argv[1:]:
         flag = word.partition("=")[0]
         if word.startswith("--") and flag not in chosen._option_string_actions:
-            raise unknown_setting(flag, chosen._option_string_actions)
+            error = unknown_setting(flag, chosen._option_string_actions)
+            if re.search(r"--algo[ =][^-]*:", " ".join(argv)):
+                error = InputError(
+                    f"{str(error)[:-1]}, and your algorithm's own settings go in a --config file."
+                )
+            raise error
     given = vars(chosen.parse_args(argv[1:]))
     return argv[0], {name: _read(name, value) for name, value in given.items()}
 

@@ -50,6 +50,14 @@ def check_known(names: Iterable[str], algos: list[Any], others: list[str]) -> No
         if name in known:
             continue
         owners = [owner for owner, algo in ALGORITHMS.items() if name in settings_of(algo)]
+        for algo in (
+            algo
+            for algo in chosen
+            if isinstance(getattr(algo, name, None), int | float) and not owners
+        ):
+            raise InputError(
+                f"{algo.name}.{name} is no setting; one needs an annotation, as in `{name}: float`."
+            )
         if not owners:
             raise unknown_setting(name, known)
         raise InputError(

@@ -7,13 +7,14 @@ import json
 from typing import Any
 
 import jax
+import numpy as np
 
 from purejaxppo.agent.networks import KEYWORDS, ROLES
 from purejaxppo.algorithms import ALGORITHMS, schedules
 from purejaxppo.algorithms.optimizers import checked_fingerprint
 from purejaxppo.envs.params import flatten, is_numeric
 from purejaxppo.envs.source import Source
-from purejaxppo.errors import in_users_terms
+from purejaxppo.errors import InputError, in_users_terms
 from purejaxppo.maths.randomness import keys_as_data
 from purejaxppo.plan import OwnObject, holds_code
 from purejaxppo.settings.fields import settings_of
@@ -23,6 +24,11 @@ from purejaxppo.training import hooks
 from purejaxppo.training.loop import Experience, Setup, State, collect, init, learn
 
 DEFAULT = {"env": "params.", "algo": "default."}  # how the details of each name its defaults
+_IGNORED = {
+    "stop_kl": "ignores stop_kl; fit the actor on self.actor_loss or self.policy_loss",
+    "value_coef": "never trains the shared_torso on value_coef times the value loss",
+    "auxiliary_loss": "never calls auxiliary_loss; super().update and self.fit_critic do",
+}
 
 
 def trace_algorithm(setup: Setup) -> dict[str, Fingerprint]:
@@ -51,10 +57,37 @@ def trace_algorithm(setup: Setup) -> dict[str, Fingerprint]:
         state, experience = jax.eval_shape(first_rollout, plain)
         if kind not in ALGORITHMS.values():
             found["algo"] = fingerprint(every_hook, plain, state, experience)
+            _refuse_what_update_ignores(plain, state, experience)
     if not isinstance(optimizer, str):
         trained = [getattr(state.agent, role) for role in ROLES if role in state.algo]
         found["optimizer"] = checked_fingerprint(optimizer, trained)
     return found
+
+
+def _refuse_what_update_ignores(setup: Setup, state: State, experience: Experience) -> None:
+    """An `update` of the user's own takes the place of the code that reads these."""
+    algo = setup.algo
+    settings = {
+        "stop_kl": getattr(algo, "stop_kl", None),
+        "value_coef": algo.value_coef if algo.shared_torso else None,
+    }
+    settings = {name: np.float32(1) for name, value in settings.items() if value is not None}
+    if type(algo).update.__module__.startswith("purejaxppo.") or not (
+        settings or algo.has_auxiliary_loss
+    ):
+        return
+
+    def learned(given: dict[str, Any], *args: Any) -> Any:
+        return learn(algo.replace(**given), setup.total_updates, *args)[1]
+
+    program, numbers = jax.make_jaxpr(learned, return_shape=True)(settings, state, experience)
+    read = {id(x) for equation in program.eqns for x in equation.invars}
+    unread = [
+        name for name, x in zip(settings, program.jaxpr.invars, strict=False) if id(x) not in read
+    ]
+    unread += ["auxiliary_loss"] * (algo.has_auxiliary_loss and "auxiliary_loss" not in numbers)
+    for name in unread:
+        raise InputError(f"{algo.name}.update {_IGNORED[name]}.")
 
 
 def identify(

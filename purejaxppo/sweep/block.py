@@ -44,59 +44,75 @@ class Block:
 
     def train(self, updates: int) -> tuple[Report, float]:
         """At most `updates` more; also their rate. The size of a chunk never changes a result."""
-        plan, record, real = self.plan, self.plan.record, len(self.runs)
-        setups = stack(map(plan.setup, self.filled))
+        record, real = self.plan.record, len(self.runs)
+        setups = stack(map(self.plan.setup, self.filled))
         carry = self._first_carry(setups) if self.carry is None else self.carry
-        began, now = time.perf_counter(), np.asarray(carry.state.updates)
-
-        evaluation, keeping = (
-            self._mark(now, n) for n in (record.evaluations, record.keep_policies)
+        began, before = time.perf_counter(), np.asarray(carry.state.updates)
+        evaluate_at, keep_at = (
+            self._mark(before, n) for n in (record.evaluations, record.keep_policies)
         )
-        end = np.minimum.reduce([now.astype(np.int64) + updates, evaluation, keeping])
+        end = np.minimum.reduce([before.astype(np.int64) + updates, evaluate_at, keep_at])
+        stops, logged = self._stops(carry, end, evaluate_at)
+
+        carry, totals = self.program.advance(setups, carry, stops, logged)
+        after = np.asarray(carry.state.updates)
+        scores = np.full(stops.shape, np.nan, np.float32)
+        if self.program.evaluate and (after == evaluate_at).any():
+            played = Evaluation.during_training(setups, carry.state, record.eval_episodes, True)
+            scores = np.where(
+                stops == evaluate_at[:, None],
+                np.asarray(self.program.evaluate(played))[:, None],
+                scores,
+            )
+        is_over = (after == self.plan.budgets[self.filled]).all()
+        self.carry = carry = carry if self.on_device and not is_over else jax.device_get(carry)
+
+        diverged_at = np.asarray(carry.state.diverged_at)
+        keep = (
+            (after == keep_at) & (after > before) & (diverged_at == 0) & (record.keep_policies > 0)
+        )
+        report = Report(
+            states=named_leaves(carry),
+            updates=after[:real],
+            diverged_at=diverged_at[:real],
+            final_return=final_return(carry.state.episodes, after, setups.algo.rollout_steps)[
+                :real
+            ],
+            rows=self._rows(carry, stops, logged[:real], np.asarray(totals), scores),
+            kept=dict(self._policy(carry, row) for row in np.flatnonzero(keep[:real]).tolist()),
+        )
+        return report, np.max(after - before) / (time.perf_counter() - began)
+
+    def _stops(self, carry: Carry, end: np.ndarray, evaluate_at: np.ndarray) -> tuple[Any, Any]:
+        """For each run, the updates at which the program stops; and which are log points."""
         stops = np.tile(end[:, None], STOPS_PER_CHUNK).astype(np.int32)
-        logged, reached = np.zeros(stops.shape, bool), now
+        logged, reached = np.zeros(stops.shape, bool), np.asarray(carry.state.updates)
         unlogged = has_unlogged_updates(named_leaves(carry))
         for slot in range(STOPS_PER_CHUNK):
-            log_point = np.minimum(self._mark(reached, record.log_points), evaluation)
+            log_point = np.minimum(self._mark(reached, self.plan.record.log_points), evaluate_at)
             stops[:, slot] = np.minimum(log_point, end)
             logged[:, slot] = (log_point <= end) & ((reached < end) | (unlogged & (slot == 0)))
             if ((reached := stops[:, slot]) == end).all():
                 break
+        return stops, logged
 
-        carry, totals = self.program.advance(setups, carry, stops, logged)
-        scores = np.full(len(now), np.nan, np.float32)
-        if self.program.evaluate and (reached == evaluation).any():
-            played = Evaluation.during_training(setups, carry.state, record.eval_episodes, True)
-            scores = np.asarray(self.program.evaluate(played))
-        is_over = (reached == plan.budgets[self.filled]).all()
-        self.carry = carry = carry if self.on_device and not is_over else jax.device_get(carry)
-        diverged_at = np.asarray(carry.state.diverged_at)
+    def _rows(self, carry: Carry, stops: Any, logged: Any, totals: Any, scores: Any) -> Arrays:
+        """Of the curves. From its divergence on, a run's rows are empty."""
+        row, _ = at = np.nonzero(logged)
+        sums, weights = (dict(zip(sorted(carry.totals), x, strict=True)) for x in totals[at].T)
+        with np.errstate(invalid="ignore"):  # no episode ended: a missing value
+            values = {name: sums[name] / weights[name] for name in sums}
+        values["episodes"] = sums["episodes"]
+        values |= {"eval_return": scores[at]} if self.program.evaluate else {}
+        diverged_at = np.asarray(carry.state.diverged_at)[row]
+        sound = (diverged_at == 0) | (stops[at] < diverged_at)
+        rows = {"run": self.runs[row], "step": stops[at] * self.plan.batch_sizes[self.runs[row]]}
+        return rows | {name: np.where(sound, x, np.float32("nan")) for name, x in values.items()}
 
-        row, stop = np.nonzero(logged[:real])
-        update, run = stops[row, stop], self.runs[row]
-        values = _means(np.asarray(totals)[row, stop], sorted(carry.totals))
-        if self.program.evaluate:
-            values["eval_return"] = np.where(update == evaluation[row], scores[row], np.nan)
-        sound = (diverged_at[row] == 0) | (update < diverged_at[row])
-        rows = {"run": run, "step": update * plan.batch_sizes[run]}
-        rows |= {name: np.where(sound, value, np.float32("nan")) for name, value in values.items()}
-
-        keep = (
-            (reached == keeping) & (reached > now) & (diverged_at == 0) & (record.keep_policies > 0)
-        )
-        kept = {
-            (int(run), int(reached[row] * plan.batch_sizes[run])): {
-                name: np.array(np.asarray(x)[row])
-                for name, x in named_leaves(carry.state.agent).items()
-            }
-            for row, run in enumerate(self.runs)
-            if keep[row]
-        }
-        returns = final_return(carry.state.episodes, reached, setups.algo.rollout_steps)
-        report = Report(
-            named_leaves(carry), reached[:real], diverged_at[:real], returns[:real], rows, kept
-        )
-        return report, np.max(reached - now) / (time.perf_counter() - began)
+    def _policy(self, carry: Carry, row: int) -> tuple[tuple[int, int], Arrays]:
+        run, agent = int(self.runs[row]), named_leaves(carry.state.agent)
+        step = int(np.asarray(carry.state.updates)[row] * self.plan.batch_sizes[run])
+        return (run, step), {name: np.array(np.asarray(x)[row]) for name, x in agent.items()}
 
     def _first_carry(self, setups: Any) -> Carry:
         """A fresh start, with what a checkpoint has laid over it by name."""
@@ -123,16 +139,6 @@ class Block:
 
 def has_unlogged_updates(states: Arrays) -> np.ndarray:
     """For each row of stacked states. A run's budget may be lowered to where it stands."""
-    totals = states.get("totals/entropy")
-    return (
-        np.zeros(len(states["state/updates"]), bool)
-        if totals is None
-        else np.asarray(totals)[:, 0, 1] > 0
-    )
-
-
-def _means(totals: np.ndarray, names: list[str]) -> Arrays:
-    sums, weights = (dict(zip(names, x, strict=True)) for x in totals.T)
-    with np.errstate(invalid="ignore"):  # no episode ended: a missing value
-        means = {name: sums[name] / weights[name] for name in names}
-    return means | {"episodes": sums["episodes"]}
+    if "totals/episodes" not in states:
+        return np.zeros(len(states["state/updates"]), bool)
+    return np.asarray(states["totals/episodes"])[:, 0, 1] > 0

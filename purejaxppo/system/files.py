@@ -57,4 +57,4 @@ def write_csv(path: Path, table: "pd.DataFrame") -> None:
     texts = table.select_dtypes(exclude=["number", "bool"])
     inert = table.assign(**{name: texts[name].map(as_text) for name in texts})
     with replacing(path) as scratch:
-        inert.to_csv(scratch, index=False)
+        inert.rename(columns=as_text).to_csv(scratch, index=False)

@@ -15,11 +15,12 @@ from purejaxppo.agent.networks import Architecture
 from purejaxppo.agent.spaces import Observations
 from purejaxppo.algorithms import schedules
 from purejaxppo.algorithms.base import LOGGED, Algorithm, AlgorithmState, Metrics
+from purejaxppo.algorithms.minibatch import minibatch_order
 from purejaxppo.algorithms.optimizers import has_own_rate
 from purejaxppo.algorithms.problem import Problem, Rollout
 from purejaxppo.envs.task import Task
 from purejaxppo.maths.normalize import Moments
-from purejaxppo.maths.randomness import ROUNDS, draw_together, open_unit_interval, permutations
+from purejaxppo.maths.randomness import ROUNDS, draw_together, open_unit_interval
 from purejaxppo.tracing.fingerprint import code_version
 from purejaxppo.tracing.jit_cache import bounded_jit
 from purejaxppo.training import hooks
@@ -155,7 +156,7 @@ def learn(
     decays = algo.anneal_lr and "learning_rate" not in algo.scheduled
     learning_rate = jnp.float32(algo.learning_rate * (remaining if decays else 1))
     prepared = _times(agent.reward_scale, scaled).replace(rewards=prepared.rewards)
-    problem = Problem(batch, order, learning_rate, prepared, keys[1], progress)
+    problem = Problem(batch, order, learning_rate, prepared, keys[1], progress, state.updates)
     agent, algo_state, algo_metrics = hooks.update(algo, agent, algo_state, problem, state.algo)
     metrics |= _diagnostics(algo, problem) | algo_metrics
 
@@ -206,14 +207,11 @@ def draw(algo: Algorithm, agent: Agent, key: Array) -> tuple[Array, Array, Array
         lambda shape: jax.random.bits(key, shape, jnp.uint32),
         [(*steps, actions.noise_size), (*steps, 2, 2), (algo.epochs, ROUNDS)],
     )
-    length = sequence_length(algo, agent)
-    rows = length * permutations(round_keys, algo.batch_size // length)[..., None] + jnp.arange(
-        length
-    )
+    size, length = algo.batch_size // algo.minibatches, sequence_length(algo, agent)
     return (
         actions.noise(open_unit_interval(noise)),
         jax.random.wrap_key_data(key_data, impl=GENERATOR),
-        rows.reshape(algo.epochs * algo.minibatches, -1),
+        minibatch_order(round_keys, algo.batch_size, length, size),
     )
 
 

@@ -164,6 +164,11 @@ class Unbounded(Target):
         return 0.0
 
 
+class TakesNoiseForNormal(Laplace):
+    def sample(self, noise):
+        return self.centre + self.scale * noise
+
+
 class Unsummed(Laplace):
     def entropy(self):
         return self.scale
@@ -175,6 +180,7 @@ class Unsummed(Laplace):
         (Unbounded(), {"distribution": "beta"}, "needs bounded actions"),
         (Target(), {"distribution": "beta", "init_std": 1}, "init_std must be from 0.04 to 0.577"),
         (Target(), {"distribution": Unsummed}, r"Unsummed.entropy must give shape \(7,\)"),
+        (Target(), {"distribution": TakesNoiseForNormal}, "does not draw from the density"),
         (Target(), {"distribution": pp.Distribution}, "NotImplementedError"),
         (Target(), {"distribution": jnp.tanh}, "a subclass of pp.Distribution"),
         ("CartPole-v1", {"distribution": "beta"}, "would do nothing, as it is for real actions"),

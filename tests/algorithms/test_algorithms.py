@@ -32,7 +32,7 @@ def prepare(algo, scale=1.0, **settings):
         setup.algo,
         state.agent,
         state.algo,
-        Problem(batch, order, jnp.float32(0.01), None, None, 0),
+        Problem(batch, order, jnp.float32(0.01), None, None, 0, 0),
     )
 
 

@@ -216,3 +216,49 @@ def test_a_misused_hook_gets_one_sentence_before_compiling(algo, message, compil
     with pytest.raises(pp.InputError, match=message) as refusal:
         run(algo=algo)
     assert "\n" not in str(refusal.value) and not compiled_for_a_sweep(compilations)
+
+
+class Decoupled(pp.PPOClip):
+    """DAAC (Raileanu and Fergus, arXiv 2102.10330)."""
+
+    def extra_networks(self, agent, key):
+        inputs = agent.feature_size
+        return {"head": agent.new_network(key, agent.actions.size, inputs=inputs, hidden_sizes=[])}
+
+    def update(self, agent, state, problem):
+        def loss(networks, batch):
+            new = agent.replace(actor=networks["actor"]).distribution(batch.inputs)
+            features, _ = agent.torso(networks["actor"], batch.inputs)
+            predicted = networks["head"](features)[jnp.arange(len(features)), batch.actions]
+            value, numbers = self.policy_loss(new, batch, state)
+            return value + 0.25 * jnp.mean((predicted - batch.advantages) ** 2), numbers
+
+        agent, state = self.fit({("actor", "head"): loss}, agent, state, problem.with_epochs(1))
+        critic, longer = {"critic": self.critic_loss(agent)}, problem.with_epochs(9)
+        agent, state = jax.lax.cond(
+            problem.updates % 4 == 0,
+            lambda: self.fit(critic, agent, state, longer),
+            lambda: (agent, state),
+        )
+        return agent, *self.review(agent, state, problem)
+
+
+def test_an_update_of_its_own_chooses_its_epochs_and_keeps_stop_kl():
+    state, seen = pp.train(*start(Sign(), Decoupled, stop_kl=1e-9, learning_rate=0.01), 8)
+    head = state.algo["extra_optimizers"]["head"]
+    assert (state.algo["actor"].count, head.count, state.algo["critic"].count) == (8, 16, 36)
+    assert np.isfinite(seen["policy_loss"]).all() and np.isfinite(seen["value_loss"]).sum() == 2
+
+
+def test_what_an_update_would_pass_over_is_refused():
+    idle = {"update": lambda self, agent, state, problem: (agent, state, {})}
+    for algo, settings, message in [
+        (mine(**idle), {"stop_kl": 0.1}, "ignores stop_kl"),
+        (mine(**idle), {"shared_torso": True}, "never trains the shared_torso"),
+        (mine(**idle, auxiliary_loss=lambda *_: 0.0), {}, "never calls auxiliary_loss"),
+        (mine(coef=0.1), {"coef": 1}, "needs an annotation"),
+    ]:
+        with pytest.raises(pp.InputError, match=message):
+            start(Sign(), algo, **settings)
+    with pytest.raises(pp.InputError, match="the hook is auxiliary_loss"):
+        mine(auxilary_loss=lambda *_: 0.0)

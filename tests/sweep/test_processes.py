@@ -233,3 +233,31 @@ def test_ctrl_c_twice_exits_with_130(tmp_path, interface, gap):
     process.communicate(timeout=100)
     assert process.returncode in (130, -signal.SIGINT)  # which a shell shows as 130
     assert len(pp.load(tmp_path).summary) == 2
+
+
+@pytest.mark.slow
+def test_another_process_knows_the_same_code_again(tmp_path):
+    code = """if True:
+        import os, sys, optax, purejaxppo as pp
+        from gymnax.wrappers import LogWrapper
+        from tests.helpers import run
+        from tests.algorithms.test_hooks import predicting
+        from tests.own import Body, Laplace
+        own = {"env": LogWrapper(pp.make_env("Hopper-v5")), "algo": predicting(pp.PPOClip)}
+        own |= {"network": Body(), "distribution": Laplace, "optimizer": optax.adamw}
+        own |= {"clip": lambda progress: 0.2 - 0.1 * progress}
+        if os.listdir(sys.argv[1]):
+            print(pp.resume(sys.argv[1], steps=1280, **own).summary.steps[0])
+        else:
+            run(out=sys.argv[1], **own)
+            import jax
+            compiled = []
+            jax.monitoring.register_event_duration_secs_listener(
+                lambda event, _, **x: "backend_compile" in event and compiled.append(x["fun_name"])
+            )
+            run(**own)
+            print("jit(advance)" in compiled)"""
+    assert [python(code, tmp_path, PYTHONHASHSEED=seed).strip() for seed in "12"] == [
+        "False",
+        "1280",
+    ]
