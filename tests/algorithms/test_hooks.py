@@ -244,7 +244,7 @@ class Decoupled(pp.PPOClip):
 
 
 def test_an_update_of_its_own_chooses_its_epochs_and_keeps_stop_kl():
-    state, seen = pp.train(*start(Sign(), Decoupled, stop_kl=1e-9, learning_rate=0.01), 8)
+    state, seen = pp.train(*start(Sign(), Decoupled, stop_kl=1e-6, learning_rate=0.01), 8)
     head = state.algo["extra_optimizers"]["head"]
     assert (state.algo["actor"].count, head.count, state.algo["critic"].count) == (8, 16, 36)
     assert np.isfinite(seen["policy_loss"]).all() and np.isfinite(seen["value_loss"]).sum() == 2
