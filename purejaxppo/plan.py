@@ -50,6 +50,7 @@ class Configuration:
     env_params: dict[str, Any]  # by dotted name
     policy: dict[str, Any]  # as a policy file describes it
     own: dict[str, OwnObject]  # by the keyword that takes each
+    given: list[str] | None = None  # the settings and env_params.NAME that the user set, if known
     init_from: Start | None = None
     seeds: list[int] = field(default_factory=list)
     columns: dict[str, Any] = field(default_factory=dict)  # that tell it from the others
@@ -60,6 +61,9 @@ class Configuration:
     @property
     def batch_size(self) -> int:
         return self.settings["num_envs"] * self.settings["rollout_steps"]
+
+    def was_given(self, name: str) -> bool:
+        return self.given is None or name in self.given
 
     def updates(self, steps: Any) -> int:
         return -(-int(steps) // self.batch_size)

@@ -24,6 +24,15 @@ def pytest_configure(config):
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_sweeps(request):
+    """But not where a test compares its results with those of another process, bit for bit."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.option.markexpr != "slow" and request.path.stem != "test_processes":
+            patch.setattr("purejaxppo.devices.placement.OPTIMIZATION_LEVEL", 0)
+        yield
+
+
 @pytest.fixture(params=["ppo-clip", "ppo-penalty", "trpo", "pg"])
 def algo(request):
     return request.param

@@ -81,7 +81,9 @@ def evaluate(
         from purejaxppo.results.scoring import mean_returns
         from purejaxppo.storage.policy_file import OWN_PARTS, load_policy
 
-        policy = load_policy(source, **{k: x for k, x in own.items() if k in OWN_PARTS})
+        policy = load_policy(
+            source, **{k: x for k, x in own.items() if k in (*OWN_PARTS, "code_changed")}
+        )
         if len(own.get("env", [])) != 1 or out is not None:
             raise InputError("A policy file is scored with one --env, and without --out.")
         seen: dict[str, Any] = {"network": "mlp", "critic_only": policy.architecture.critic_only}

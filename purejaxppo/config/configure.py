@@ -49,7 +49,10 @@ def make_setup(env: Any, algo: str | Algorithm = "ppo-clip", **settings: Any) ->
 class Configurer:
     """Serves one call of the API, during which the user's objects are traced only once."""
 
-    def __init__(self, for_plan: bool = True, check_envs: bool = True) -> None:
+    def __init__(
+        self, for_plan: bool = True, check_envs: bool = True, resuming: bool = False
+    ) -> None:
+        self.resuming = resuming  # then a network may be newer than the policy that it began from
         self.for_plan, self.check_envs = for_plan, check_envs
         self._known: dict[Hashable, Any] = {}
 
@@ -67,7 +70,9 @@ class Configurer:
         if not isinstance(start, Agent | None):
             own: dict[str, Any] = {name: named.get(name) for name in OWN_PARTS}
             key = (str(start), *map(_identity, own.values()))
-            start = self._once(key, functools.partial(load_policy, **own), start)
+            start = self._once(
+                key, functools.partial(load_policy, code_changed=self.resuming, **own), start
+            )
         values |= {} if start is None else settings_of_policy(start)
         if (values | named).get("critic_only", not named.get("shared_torso")):
             source, parts = source.for_critic
@@ -100,6 +105,9 @@ class Configurer:
             configuration,
             policy=describe(setup.architecture, setup.observations, setup.actions, *normalizers),
             own=own_objects.identify(source, params, chosen_settings(algo), setup, traces),
+            given=sorted(
+                [*named, *(f"env_params.{x}" for x in env_params.flatten(given.get("env_params")))]
+            ),
             init_from=Start(str(file)) if file else None,
         )
 

@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from purejaxppo.agent.agent import Agent
 from purejaxppo.config.algorithm import (
     IDLE_BECAUSE,
@@ -169,12 +167,16 @@ def _env_axes(params: Any, defaults: dict[str, Any], of_any_env: list[str]) -> _
     axes = {}
     for name, value in flatten(params).items():
         if name in defaults:
-            depth, inner = 0, value
-            while is_list(inner) and len(inner):
-                depth, inner = depth + 1, inner[0]
             # A parameter that is itself an array is swept by a list of arrays.
-            one_array = 0 < depth <= np.ndim(defaults[name])
+            one_array = 0 < _depth(value) <= _depth(defaults[name])
             axes[ENV_PARAM + name] = [value] if one_array else _values(name, value)
         elif name not in of_any_env:
             raise unknown("environment parameter", name, of_any_env)
     return axes
+
+
+def _depth(value: Any) -> int:
+    """How many lists deep its first entry lies."""
+    if not is_list(value):
+        return 0
+    return getattr(value, "ndim", 0) or 1 + (_depth(value[0]) if len(value) else 0)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +28,7 @@ KEYWORDS = ("env", "env_params", *OWN_PARTS, "algo", "optimizer")
 class Restorer:
     def __init__(self, plan: Plan, own: dict[str, Any], code_changed: bool) -> None:
         self.plan, self.code_changed = plan, code_changed
-        self.configurer = Configurer(check_envs=code_changed)
+        self.configurer = Configurer(check_envs=code_changed, resuming=True)
         self.given = defaultdict(list, {keyword: as_list(x) for keyword, x in own.items()})
         self.found: set[int] = set()  # the ids of those given that some configuration had
 
@@ -93,18 +94,33 @@ class Restorer:
             )
         start = stored.init_from and folder.policies / stored.init_from.file
         now = configured(algo, steps=self.plan.extended_steps or stored.steps, init_from=start)
-        kept = {name: getattr(stored, name) for name in ("steps", "init_from", "seeds", "columns")}
+        kept = {
+            name: getattr(stored, name)
+            for name in ("steps", "given", "init_from", "seeds", "columns")
+        }
         return dataclasses.replace(now, **kept)
 
     def _environment(self, stored: Configuration) -> tuple[Any, Any]:
         configured = functools.partial(self._on_any_network, stored)
 
-        def params_for(env: Any) -> Any:
-            if "env_params" in stored.own:
-                return self._pick(stored, "env_params", lambda params: configured(env, params))
+        def changes_for(env: Any) -> dict[str, Any]:
             defaults = keys_as_data(flatten(self.configurer.source(env).default_params))
             changes = _changes(stored, "env", stored.env_params).items()
-            return {name: x for name, x in changes if not same(x, defaults.get(name))}
+            return {k: x for k, x in changes if k in defaults and not same(x, defaults[k])}
+
+        def candidates(env: Any) -> list[tuple[Any, Any]]:
+            given = self.given["env_params"]
+            return [(item, x) for item in given for x in _points(item, changes_for(env), stored)]
+
+        def params_for(env: Any) -> Any:
+            if "env_params" not in stored.own:
+                return changes_for(env)
+            pairs = candidates(env)
+            picked = self._pick(
+                stored, "env_params", functools.partial(configured, env), [x for _, x in pairs]
+            )
+            self.found |= {id(item) for item, x in pairs if x is picked}
+            return picked
 
         def to_recognise(env: Any) -> Configuration:
             try:
@@ -112,7 +128,7 @@ class Restorer:
             except InputError:  # with another environment they compute something else, so blame it
                 if "env_params" not in stored.own or not self.given["env_params"]:
                     raise
-                return configured(env, self.given["env_params"][0])
+                return configured(env, candidates(env)[0][1])
 
         env = stored.env_id or self._pick(stored, "env", to_recognise)
         return env, params_for(env)
@@ -121,9 +137,15 @@ class Restorer:
         given = {"preset": "none", "network": "mlp", "critic_only": stored.settings["critic_only"]}
         return self.configurer.configure(env, "pg", given | {"env_params": params})
 
-    def _pick(self, stored: Configuration, keyword: str, configured: Callable | None = None) -> Any:
+    def _pick(
+        self,
+        stored: Configuration,
+        keyword: str,
+        configured: Callable | None = None,
+        given: Any = None,
+    ) -> Any:
         """`configured` makes a configuration with a candidate. A schedule needs none."""
-        before, given = stored.own[keyword], self.given[keyword]
+        before, given = stored.own[keyword], self.given[keyword] if given is None else given
 
         def identify(item: Any) -> OwnObject | None:
             if configured is None:
@@ -141,8 +163,8 @@ class Restorer:
             except InputError as error:  # it may be the object of another configuration
                 failures.append(error)
                 return OwnObject("one that does not fit", {}, "")
-            if keyword == "optimizer" and before.fingerprint is None:
-                now = dataclasses.replace(now, details=migrations.optimizer_details(item))
+            if before.fingerprint is None:
+                now = migrations.described(keyword, item, now)
             if now.fingerprint == before.fingerprint:
                 self.found.add(id(item))
             return now
@@ -153,6 +175,17 @@ class Restorer:
         item = pick("sweep", keyword, before, given, lambda x: described[id(x)], self.code_changed)
         self.found.add(id(item))
         return item
+
+
+def _points(params: Any, changes: dict[str, Any], stored: Configuration) -> list[Any]:
+    """What `params`, which may have axes or leave out stored values, can stand for in `stored`."""
+    if not isinstance(params, dict):
+        return [params]
+    axes = {}
+    for name, value in flatten(params).items():
+        on_axis = [x for x in as_list(value) if same(x, stored.env_params.get(name))]
+        axes[name] = on_axis or [value]
+    return [changes | dict(zip(axes, x, strict=True)) for x in itertools.product(*axes.values())]
 
 
 def _unchanged(algo: Any, stored: Configuration) -> Any:
@@ -172,11 +205,8 @@ def _changes(stored: Configuration, keyword: str, values: dict[str, Any]) -> dic
     details = stored.own[keyword].details if keyword in stored.own else {}
 
     def is_default(name: str, value: Any) -> bool:
-        key, is_swept = (
-            DEFAULT[keyword] + name,
-            {name, f"env_params.{name}"} & stored.columns.keys(),
-        )
-        return key in details and not is_swept and same(short(value), details[key])
+        key, label = DEFAULT[keyword] + name, name if keyword == "algo" else f"env_params.{name}"
+        return key in details and not stored.was_given(label) and same(short(value), details[key])
 
     return {k: v for k, v in values.items() if not (holds_code(v) or is_default(k, v))}
 

@@ -17,6 +17,7 @@ _CPU_MOST_SIDE_BY_SIDE = 8
 _CPU_MOST_PER_HOST_CALL = 16
 _CPU_SPLIT_FROM = 500_000  # bytes of a minibatch from which XLA splits its products
 _MOST_SOLO_WORKERS = 16  # each adds about half a second before training starts
+OPTIMIZATION_LEVEL = 1  # runs as fast as XLA's default, and compiles a fifth sooner
 
 Options = tuple[tuple[str, Any], ...]
 
@@ -68,7 +69,7 @@ class Machine:
     def one_core_options(self) -> Options:
         """For a program whose operations are too small to be worth waking other threads."""
         options = (
-            ("xla_backend_optimization_level", 1),  # as fast as the default, and compiles sooner
+            ("xla_backend_optimization_level", OPTIMIZATION_LEVEL),
             ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
             ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
         )

@@ -1,6 +1,7 @@
 """Reads and changes an environment's parameters. Nested ones have dotted names."""
 
 import dataclasses
+import enum
 import sys
 from typing import Any
 
@@ -110,9 +111,15 @@ def _narrowed(name: str, array: np.ndarray) -> np.ndarray:
 def _read(name: str, value: Any, default: Any) -> Any:
     """`value`, which may be text or JSON, as the kind of thing that `default` is."""
     label = f"env_params.{name}"
-    if isinstance(default, tuple | list) and is_list(value):
+    if isinstance(default, enum.Enum):
+        for member in type(default):
+            if value is member or str(value) in (member.name, str(member.value)):
+                return member
+        raise unknown(label, value, type(default).__members__)
+    if isinstance(default, tuple | list) and (isinstance(value, tuple) or is_list(value)):
         like = default if len(default) == len(value) else [next(iter(default), ())] * len(value)
-        return type(default)(_read(name, *pair) for pair in zip(value, like, strict=True))
+        make: Any = getattr(default, "_make", type(default))
+        return make(_read(name, *pair) for pair in zip(value, like, strict=True))
     if isinstance(default, tuple | list) and default and value is not None:
         raise InputError(f"{label} must be a list, not {value!r}.")
     if is_traced(value) or not is_numeric(default) or (is_key(default) and is_key(value)):
@@ -133,7 +140,7 @@ def _read(name: str, value: Any, default: Any) -> Any:
         found = cast if np.array_equal(cast, found) else found
     if is_key(default):
         return jax.random.wrap_key_data(jnp.asarray(cast), dtype=default.dtype)
-    return found.item() if type(default) in (int, float) else found
+    return found.item() if type(default) in (int, float) else found[()]
 
 
 def _numbers(value: Any) -> np.ndarray | None:

@@ -65,7 +65,7 @@ class Results:
             return self.aggregate(False, score_ranges, across_tasks)
         scored = aggregate.with_score(self.summary, self.curves, score)
         if read_switch("across_tasks", across_tasks):
-            return aggregate.across_tasks(scored, score_ranges)
+            return aggregate.across_tasks(tables.as_given(scored, self._plan), score_ranges)
         if score_ranges is not None:
             raise InputError("score_ranges scales the tasks for pooling; add across_tasks=True.")
         return aggregate.per_task(scored)
@@ -146,7 +146,8 @@ class Results:
             raise unknown("argument", name, arguments)
         plan, latest = self._plan, self._latest
         parts = {name: own.pop(name) for name in OWN_PARTS if name in own}
-        restorer = Restorer(plan, own, read_switch("code_changed", own.pop("code_changed", False)))
+        parts["code_changed"] = read_switch("code_changed", own.pop("code_changed", False))
+        restorer = Restorer(plan, own, parts["code_changed"])
         setups: list[Any] = [
             each.setup
             if each.setup is not None and not own.keys() & each.own.keys()

@@ -30,6 +30,18 @@ def summary_table(plan: Plan, checkpoint: Checkpoint) -> pd.DataFrame:
     )
 
 
+def as_given(summary: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+    """With "preset" for a value that was left to presets which differ, so that its tasks pool."""
+    for name in summary.columns.intersection(
+        list({k for x in plan.configurations for k in x.settings})
+    ):
+        is_preset = plan.per_run([not each.was_given(name) for each in plan.configurations])
+        if is_preset.any() and (summary[is_preset].groupby("algo")[name].nunique() > 1).any():
+            values = summary[name].astype(object)
+            summary = summary.assign(**{name: values.mask(is_preset & values.notna(), "preset")})
+    return summary
+
+
 def curves_table(checkpoint: Checkpoint) -> pd.DataFrame:
     rows = pd.DataFrame(concatenate(checkpoint.rows))
     rows = rows.reindex(columns=_FIRST_CURVES + sorted(set(rows) - set(_FIRST_CURVES)))
@@ -44,9 +56,7 @@ def from_csv(plan: Plan, folder: Path) -> Checkpoint:
     """
     checkpoint, path = Checkpoint(len(plan)), folder / "summary.csv"
     try:
-        summary = (
-            pd.read_csv(path, float_precision="round_trip").dropna(how="all").sort_values("run")
-        )
+        summary = pd.read_csv(path).dropna(how="all").sort_values("run")
         if summary["run"].tolist() != list(range(len(plan))):
             raise ValueError(f"it does not have each of the {len(plan):,} runs once")
         checkpoint.updates[:] = summary["steps"].to_numpy(np.int64) // plan.batch_sizes

@@ -3,6 +3,8 @@
 Format 2 only added settings to format 1, so both are read alike.
 """
 
+import dataclasses
+import functools
 import json
 import math
 import shutil
@@ -13,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from purejaxppo.errors import InputError
-from purejaxppo.plan import FORMAT, Configuration, Plan
+from purejaxppo.plan import FORMAT, Configuration, OwnObject, Plan
+from purejaxppo.storage.recognition import attributes, short
 
 Arrays = dict[str, np.ndarray]
 _LOOP_METRICS = (
@@ -68,8 +71,47 @@ def remove_checkpoints(folder: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def optimizer_details(optimizer: Any) -> dict[str, str]:
-    """These formats knew an optimiser by its steps on a toy problem."""
+def described(keyword: str, given: Any, now: OwnObject) -> OwnObject:
+    """`given` with the details by which these formats knew it, as they had no fingerprints."""
+    describe: Any = {"env": _env_details, "network": _module_details, "optimizer": _trial_steps}
+    if keyword not in describe:
+        return now
+    params = {name: x for name, x in now.details.items() if name.startswith("params.")}
+    return dataclasses.replace(now, details=params | describe[keyword](given))
+
+
+def _env_details(value: Any, name: str = "env", parents: tuple[int, ...] = ()) -> dict[str, Any]:
+    if isinstance(value, int | float | str):
+        return {name: short(value)}
+    if isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "__array__"):
+        return attributes(value, name)
+    children = dict(enumerate(value)) if isinstance(value, list | tuple) else value
+    children = vars(value) if hasattr(value, "step") and hasattr(value, "__dict__") else children
+    if not isinstance(children, dict) or id(value) in parents:
+        return {}
+    found = {name: type(value).__name__}
+    for key, child in children.items():
+        found |= _env_details(child, f"{name}.{key}", (*parents, id(value)))
+    return found
+
+
+def _module_details(module: Any) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if hasattr(value, "apply") and dataclasses.is_dataclass(value):
+            return {"name": type(value).__name__} | _module_details(value)
+        if isinstance(value, functools.partial):
+            value = [value.func, *value.args, *sorted(value.keywords.items())]
+        return (
+            list(map(plain, value))
+            if isinstance(value, list | tuple)
+            else getattr(value, "__name__", value)
+        )
+
+    names = [x.name for x in dataclasses.fields(module) if x.name not in ("parent", "name")]
+    return {name: short(plain(getattr(module, name))) for name in names}
+
+
+def _trial_steps(optimizer: Any) -> dict[str, str]:
     import jax
     import jax.numpy as jnp
 
@@ -97,9 +139,6 @@ def _is_current(stored: dict[str, Any], source: Any) -> bool:
 
 def _own(old: dict[str, Any], position: int) -> dict[str, Any]:
     details = {name: value for name, value in old.items() if name != "name"}
-    for name, value in old.items():  # a list among a network's fields now has an entry per item
-        if isinstance(value, list):
-            details |= {f"{name}.{index}": item for index, item in enumerate(value)}
     return {"name": old["name"], "details": details, "fingerprint": None, "position": position}
 
 

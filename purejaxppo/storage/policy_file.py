@@ -82,7 +82,8 @@ def read_policy(path: Any) -> tuple[dict[str, Any], Arrays]:
 def load_policy(path: str | os.PathLike, network: Any = None, **own: Any) -> Policy:
     """Read a file that `policy.save` wrote.
 
-    It holds no code, so your own `network`, `critic_network` or `distribution` comes again.
+    It holds no code, so your own `network`, `critic_network` or `distribution` comes again. It
+    must compute what it did, unless `code_changed` is true.
     """
     with _refusing_damage(path):
         return assemble(*read_policy(path), own | {"network": network})
@@ -144,14 +145,20 @@ def assemble(description: dict[str, Any], arrays: Arrays, own: dict[str, Any]) -
 
     `own` has the user's objects by keyword: for each, the policy's, or a list with it.
     """
-    for name in own.keys() - OWN_PARTS:
+    for name in own.keys() - {*OWN_PARTS, "code_changed"}:
         raise unknown("argument", name, OWN_PARTS)
 
     def recognised(keyword: str, stored: Any, describe: Callable[[Any], OwnObject]) -> Any:
         if not isinstance(stored, dict):
             return stored
         given = [x for x in as_list(own.get(keyword)) if not isinstance(x, str)]
-        return pick("policy", keyword, OwnObject(**stored), given, describe)
+        before, code_changed = OwnObject(**stored), own.get("code_changed", False)
+
+        def found(item: Any) -> OwnObject:
+            now = describe(item)
+            return now if before.fingerprint else migrations.described(keyword, item, now)
+
+        return pick("policy", keyword, before, given, found, code_changed)
 
     observations = Observations(
         tuple(Part(name, tuple(shape), *rest) for name, shape, *rest in description["observations"])

@@ -46,7 +46,7 @@ def pick(
         if len(look_alikes or namesakes) == 1:
             return (look_alikes or namesakes)[0]
         problem = "several of those given could be its successor, and nothing tells which"
-    elif namesakes and holder == "sweep":
+    elif namesakes:
         problem += (
             "; if that is meant, or follows an upgrade, pass code_changed=True (--code-changed)"
         )

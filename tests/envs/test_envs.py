@@ -15,7 +15,7 @@ from tests.helpers import python, run, start, task_of
 from tests.toy_envs import Constant, Sign
 
 OFFLINE = [name for name in gymnax.registered_envs if name != "MNISTBandit-bsuite"]
-IRREGULAR = ["FrozenLake-misc", "FourRooms-misc", "UmbrellaChain-bsuite", "BernoulliBandit-misc"]
+IRREGULAR = ["FrozenLake-misc", "UmbrellaChain-bsuite"]
 
 
 @pytest.mark.parametrize(

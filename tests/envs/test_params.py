@@ -1,5 +1,7 @@
 """No parameter, action or observation changes its value between the user and their environment."""
 
+import collections
+import enum
 import sys
 
 import gymnasium
@@ -13,7 +15,7 @@ from gymnax.environments import environment, spaces
 from gymnax.wrappers import LogWrapper
 
 import purejaxppo as pp
-from purejaxppo.config.expand import expand
+from purejaxppo.config.expand import _env_axes, expand
 from purejaxppo.envs.params import resolve
 from purejaxppo.envs.source import Source
 from tests.helpers import BATCH, assert_same_results, run, start
@@ -246,3 +248,14 @@ def test_a_space_that_depends_on_a_parameter_is_read_for_each_configuration():
 
     made = expand({"env": Sized(), "env_params": {"max_steps_in_episode": [3, 7]}}, [])
     assert [each.setup.observations.size for each in made] == [3, 7]
+
+
+def test_enums_and_nested_tuples_keep_their_kind():
+    mode, wall = enum.IntEnum("Mode", "A B"), collections.namedtuple("Wall", "left right")
+    defaults = {"mode": mode.A, "walls": (wall(0.0, 1.0),), "ragged": ((1.0, 2.0), (3.0,))}
+    for given in (mode.B, 2, "B"):
+        assert resolve(defaults, {"mode": given})["mode"] is mode.B
+    for walls in ((wall(0, 2), wall(2, 4)), [[0, 2], [2, 4]]):
+        assert resolve(defaults, {"walls": walls})["walls"][1].right == 4
+    axes = _env_axes({"ragged": ((1, 5), (3,))}, defaults, [])
+    assert axes == {"env_params.ragged": [((1, 5), (3,))]}

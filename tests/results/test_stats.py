@@ -170,6 +170,6 @@ def test_arguments_mean_what_they_seem_to_or_are_refused():
     with pytest.raises(InputError, match="add across_tasks=True"):
         results.aggregate(score_ranges={"a": (0, 1)})
     with pytest.raises(InputError, match=r"a pair \(low, high\) for a"):
-        results.aggregate(True, score_ranges={"a": 20})
+        aggregate.across_tasks(summary, {"a": 20})
     with pytest.raises(InputError, match="an algorithm or a dict"):
         results.compare(0, 1)

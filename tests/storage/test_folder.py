@@ -362,7 +362,7 @@ def test_a_mistyped_first_budget_and_log_points_can_be_corrected(tmp_path):
 def resaved(folder):
     """As a spreadsheet would leave the tables: sorted, with its own spelling and line ends."""
     for name, by in [("summary.csv", "final_return"), ("curves.csv", "episode_return")]:
-        table = pd.read_csv(folder / name, float_precision="round_trip").sort_values(by)
+        table = pd.read_csv(folder / name).sort_values(by)
         text = table.to_csv(index=False, lineterminator="\r\n").replace("True", "TRUE")
         (folder / name).write_text(text + ",,,\r\n", "utf-8-sig")
 

@@ -64,6 +64,7 @@ def test_a_signal_saves_and_exits(tmp_path, unbroken, number):
     assert_same_results(pp.resume(tmp_path, progress=False), unbroken)
 
 
+@pytest.mark.slow
 def test_a_write_that_the_system_refuses_is_one_sentence(tmp_path):
     run(seeds=2, out=tmp_path)
     before = contents(tmp_path / "checkpoints")
