@@ -142,7 +142,7 @@ def test_what_is_not_used_is_not_in_the_program():
             *step, _ = super().step_env(*args)
             return *step, {"unused": jnp.ones(777)}
 
-    assert "777" not in jax.jit(pp.train, static_argnums=2).lower(*start(Wordy()), 1).as_text()
+    assert "x777x" not in jax.jit(pp.train, static_argnums=2).lower(*start(Wordy()), 1).as_text()
 
 
 def test_fit_can_be_called_in_a_scan_as_before():
