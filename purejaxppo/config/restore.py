@@ -51,7 +51,8 @@ class Restorer:
                 return _among(keys_as_data(flatten(item)), stored.env_params)
             if keyword == "algo":
                 is_built_in = "algo" not in stored.own and stored.algo == algorithm_class(item).name
-                return is_built_in and _among(chosen_settings(item), stored.settings)
+                used = {k: x for k, x in chosen_settings(item).items() if k in stored.settings}
+                return is_built_in and _among(used, stored.settings)
             return isinstance(item, str) and stored.settings.get(keyword) == item
 
         for keyword, items in self.given.items():

@@ -47,7 +47,7 @@ def test_the_gru_s_derivatives_are_those_of_plain_autodiff(jacobian, monkeypatch
     np.testing.assert_allclose(ours, plain, atol=1e-5)
 
 
-class Replay(pp.Algorithm):
+class Replay(pp.FirstOrder):
     def update(self, agent, state, problem):
         def replayed(rows):
             batch = problem.batch.take(rows)
@@ -62,9 +62,18 @@ class Replay(pp.Algorithm):
         return agent, state, {"ratio": ratio, "drift": drift, "order": problem.order}
 
 
-@pytest.mark.parametrize(("network", "minibatches"), [("gru", 2), ("gru", 8), (LSTM(), 2)])
-def test_a_replay_gives_what_the_rollout_gave(network, minibatches):
-    setup, state = start(Recall(), Replay, network=network, minibatches=minibatches)
+@pytest.mark.parametrize(
+    ("networks", "minibatches"),
+    [
+        ({"network": "gru"}, 2),
+        ({"network": "gru"}, 8),
+        ({"network": LSTM()}, 2),
+        ({"network": "gru", "shared_torso": True}, 2),
+        ({"critic_network": "gru"}, 2),
+    ],
+)
+def test_a_replay_gives_what_the_rollout_gave(networks, minibatches):
+    setup, state = start(Recall(), Replay, minibatches=minibatches, **networks)
     actor = jax.tree.map(lambda x: 3 * x, state.agent.actor)  # so that the memory matters
     _, seen = pp.train(setup, state.replace(agent=state.agent.replace(actor=actor)), 3)
     np.testing.assert_allclose(seen["ratio"], 1, atol=1e-5)

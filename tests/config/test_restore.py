@@ -103,3 +103,9 @@ def test_a_setting_that_is_left_to_each_task_s_preset_does_not_split_a_configura
         ["preset", 1, 2],
         [1e-5, 0, 2],
     ]
+
+
+def test_an_algorithm_object_may_hold_settings_that_its_network_does_not_use():
+    own = {"env": Sign(), "algo": pp.PPOClip(network=Net(), activation="relu")}
+    (again,) = restored(planned(**own), **own)
+    assert again.setup.architecture.network is own["algo"].network
