@@ -31,13 +31,13 @@ class Labels:
 
     def of(self, value: Any, identity: Any = None) -> Any:
         """`value` as a table shows it: a number, a switch or text."""
-        if isinstance(value, bool | int | float | str):
-            return value
+        if isinstance(value, bool | int | float | str | None):
+            return "none" if value is None else value
         if not holds_code(value):
             plain = as_json(value)
             if isinstance(plain, list):
                 return f"[{','.join(map(str, plain))}]"
-            return "none" if plain is None else str(plain) if isinstance(plain, dict) else plain
+            return str(plain) if isinstance(plain, dict) else plain
         if hasattr(value, "apply"):  # a Flax module
             fields = ", ".join(f"{name}={item}" for name, item in attributes(value).items())
             name = f"{type(value).__name__}({fields})"

@@ -89,8 +89,8 @@ def _narrowed(name: str, array: np.ndarray) -> np.ndarray:
     """`array` in the width that JAX computes in. A value that does not fit is refused."""
     array = array.astype(float) if array.dtype == object else array  # an int of over 64 bits
     dtype: Any = jax.dtypes.canonicalize_dtype(array.dtype)
-    if dtype == array.dtype:
-        return array
+    if dtype == array.dtype or (array.ndim == 0 and 1e-30 < abs(array.item()) < 2**31):
+        return array.astype(dtype, copy=False)
     limits: Any = np.finfo(dtype) if dtype.kind in "fc" else np.iinfo(dtype)
     # The largest int or float means "no limit", and no step counter can pass the largest int32.
     no_limit = np.isin(np.abs(array), [sys.maxsize, sys.float_info.max]) | name.endswith(LIMIT)

@@ -59,6 +59,7 @@ class Replay(pp.FirstOrder):
             return batch.ratio(agent.distribution(inputs)), values - batch.old_values
 
         ratio, drift = jax.lax.map(replayed, problem.order)
+        drift *= 2 * self.value_coef  # 1; an update must read it to be given a shared torso
         return agent, state, {"ratio": ratio, "drift": drift, "order": problem.order}
 
 
