@@ -72,7 +72,11 @@ def from_csv(plan: Plan, folder: Path) -> Checkpoint:
         if (by_run["max"] != ends).any() or (by_run["nunique"] != alike.transform("max")).any():
             raise ValueError("rows are missing or doubled")
     except (OSError, ValueError, KeyError) as error:
-        cause = f"it has no column {error}" if isinstance(error, KeyError) else first_line(error)
+        cause = (
+            f"read with commas as separators, it has no column {error}"
+            if isinstance(error, KeyError)
+            else first_line(error)
+        )
         raise InputError(f"{path} cannot stand in for the folder's checkpoint: {cause}.") from error
     checkpoint.rows.append({name: curves[name].to_numpy() for name in curves})
     return checkpoint
