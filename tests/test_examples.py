@@ -33,7 +33,7 @@ def iqm_of(name, text):
 
 def test_rnd_finds_the_reward_that_ppo_clip_does_not():
     text = printed_by("rnd")
-    assert iqm_of("RND +linear:1.0:0.0", text) > 0.9 and iqm_of("ppo-clip +NaN", text) < 0.1
+    assert iqm_of("RND", text) > 0.9 and iqm_of("ppo-clip", text) < 0.1
 
 
 def test_the_lagrangian_keeps_the_limit_that_ppo_clip_breaks():
