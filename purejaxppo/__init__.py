@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from purejaxppo.errors import InputError
+from purejaxppo.system.collector import collecting_rarely
 
 if TYPE_CHECKING:
     from purejaxppo.agent.agent import Agent
@@ -84,7 +85,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version(__name__)
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            with collecting_rarely():
+                return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     if name in __all__:
         return importlib.import_module(f"{__name__}.maths.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

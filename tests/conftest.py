@@ -20,7 +20,9 @@ if importlib.metadata.version("jax").startswith("0.10."):
 
 def pytest_configure(config):
     gc.set_threshold(50_000)  # tracing makes many objects, and collecting them often is slow
-    flags = _QUICK_FLAGS if config.option.markexpr != "slow" else _QUICK_FLAGS.split()[0]
+    flags = (
+        _QUICK_FLAGS if config.option.markexpr not in ("slow", "cuda") else _QUICK_FLAGS.split()[0]
+    )
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}"
 
 
@@ -36,6 +38,15 @@ def quick_sweeps(request):
 @pytest.fixture(params=["ppo-clip", "ppo-penalty", "trpo", "pg"])
 def algo(request):
     return request.param
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def platform(request):
+    """The program that is written for each. Both run on the device at hand."""
+    from purejaxppo.backend.platform import compiling_for
+
+    with compiling_for(request.param):
+        yield request.param
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ LAYERS = [
         "errors",
         "system",
         "settings",
+        "backend",
         "maths",
         "tracing",
         "agent",

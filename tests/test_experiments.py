@@ -8,6 +8,7 @@ import pytest
 import purejaxppo as pp
 from experiments.benchmark.workloads import SUITES
 from experiments.common import RESULTS, Experiment
+from experiments.gpu_model.meter import Cost, Meter
 from experiments.presets.tune import GRIDS
 from tests.helpers import BATCH, ROOT, SMALL
 
@@ -53,6 +54,37 @@ def test_each_experiment_draws_its_figure_and_writes_its_table(tmp_path, script,
     # There are no published scores for some algorithms, and no ratio to a negative one.
     ours = numbers.drop(columns=["paper", "baselines", "over_baselines"], errors="ignore")
     assert ours.size and np.isfinite(ours).all(axis=None), numbers
+
+
+PROGRAM = """
+%part (all: f32[100,8], at: s32[], row: f32[1,8]) -> f32[100,8] {
+  %all = f32[100,8]{1,0} parameter(0)
+  %at = s32[] parameter(1)
+  %row = f32[1,8]{1,0} dynamic-slice(%all, %at, %at), dynamic_slice_sizes={1,8}
+  %new = f32[1,8]{1,0} tanh(%row)
+  ROOT %out = f32[100,8]{1,0} dynamic-update-slice(%all, %new, %at, %at)
+}
+%step (x: f32[100,8]) -> f32[100,8] {
+  %x = f32[100,8]{1,0} parameter(0)
+  %i = s32[] constant(0)
+  ROOT %y = f32[100,8]{1,0} fusion(%x, %i), kind=kLoop, calls=%part
+}
+%test (x: bf16[5]) -> bf16[5] {
+  %x = bf16[5]{0} parameter(0)
+  ROOT %y = bf16[5]{0} copy(%x)
+}
+ENTRY %main (x: f32[100,8]) -> f32[100,8] {
+  %x = f32[100,8]{1,0} parameter(0)
+  %a = f32[100,8]{1,0} while(%x), condition=%test, body=%step, x={"known_trip_count":{"n":"10"}}
+  ROOT %b = f32[100,8]{1,0} while(%a), condition=%test, body=%step
+}
+"""
+
+
+def test_the_gpu_meter_matches_a_count_by_hand():
+    meter = Meter(PROGRAM, unknown_trips=2)
+    # A step reads a row and an index, and writes a row. The second loop's test is made 3 times.
+    assert meter.total(meter.entry) == Cost(12 + 3, 12 * (32 + 4 + 32) + 3 * 20, host_waits=3)
 
 
 def test_an_experiment_resumes_its_own_sweep_and_no_other(tmp_path):

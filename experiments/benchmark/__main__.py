@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.benchmark.measure import HERE, measure, peer_of, peer_python, timed
+from experiments.benchmark.measure import HERE, PEERS, measure, peer_of, peer_python, timed
 from experiments.benchmark.report import RESULTS, write_report
 from experiments.benchmark.workloads import SUITES
 
@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
     parser.add_argument("--resume", action="store_true", help="Keep the rounds already measured.")
     parser.add_argument("--out", type=Path, default=RESULTS)
-    parser.add_argument("--peers", type=Path, default=HERE.parent.parent / ".peers")
+    parser.add_argument("--peers", type=Path, default=PEERS)
     args = parser.parse_args()
 
     workloads = [work for work in SUITES[args.suite] if not args.only or work.name in args.only]

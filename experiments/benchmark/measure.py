@@ -17,18 +17,22 @@ import pandas as pd
 from experiments.benchmark.workloads import CG_STEPS, Workload
 
 HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
+PEERS = ROOT / ".peers"
 
 
 def peer_python(peer: str, peers: Path, gpu: bool) -> Path:
-    """The peer's interpreter, installing it first if need be. rejax gets the JAX that we have."""
+    """The peer's interpreter, installing it first if need be. Each gets the JAX that we have."""
     jax = f"jax{'[cuda13]' if gpu else ''}=={importlib.metadata.version('jax')}"
     needs = {
         "rejax": ["rejax==0.1.3", "gymnax==0.0.9", jax],
+        "ours": ["-e", f"{ROOT}[test,craftax]", jax],
         "sb3": ["sb3-contrib>=2.7,<3", "torch==2.13.0", "gymnasium[mujoco]"],
     }[peer]
-    python, stamp = peers / peer / "bin" / "python", peers / peer / "installed.txt"
+    home = peers / (f"{peer}-cuda" if gpu else peer)
+    python, stamp = home / "bin" / "python", home / "installed.txt"
     if not stamp.exists() or stamp.read_text() != " ".join(needs):
-        subprocess.run([sys.executable, "-m", "venv", peers / peer], check=True)
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *needs], check=True)
         stamp.write_text(" ".join(needs))
     return python

@@ -11,9 +11,11 @@ from flax import struct
 from jax import Array
 
 from purejaxppo.agent.actions import Actions
+from purejaxppo.agent.bits import absorbing, are_bits, with_ones
 from purejaxppo.agent.extra_network import ExtraNetwork
-from purejaxppo.agent.networks import ROLES, Architecture, Memory, Network, Params
+from purejaxppo.agent.networks import MLP, ROLES, Architecture, Memory, Network, Params
 from purejaxppo.agent.spaces import Observations, named_leaves
+from purejaxppo.backend.platform import is_bound_by_bytes
 from purejaxppo.errors import InputError
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.normalize import Moments, reward_scale
@@ -22,6 +24,7 @@ from purejaxppo.tracing.fingerprint import code_version
 from purejaxppo.tracing.jit_cache import bounded_jit
 
 INPUT_GAIN = "input_gain"  # among a network's parameters, after fine_tuning.py has added it
+_READY = "ready"  # among the actor's, during a rollout
 Memories = dict[str, Memory]  # by role
 
 
@@ -157,6 +160,12 @@ class Agent(struct.PyTreeNode):
             actions = distribution.sample(self.actions.noise(open_unit_interval(bits)))
         return self.actions.to_env(actions), memory
 
+    def for_rollout(self, obs: Any) -> "Agent":
+        """With the work on the actor's weights done once, which XLA would do at every step."""
+        layers, network = self._hidden_layers("actor", self.actor, obs), self.network("actor")
+        ready = network.rounded(layers) if isinstance(network, MLP) else layers
+        return self.replace(actor=self.actor | {_READY: ready})
+
     def pooled(self, moments: Moments) -> Moments:
         """`moments` as they standardise. For a convolution, a channel's pixels share theirs."""
         sees_images = self.architecture.sees_images(self.observations)
@@ -173,6 +182,9 @@ class Agent(struct.PyTreeNode):
 
     def _torso(self, role: str, params: Params, inputs: Inputs) -> tuple[Array, Memory]:
         network: Any = self.network(role)
+        if self._takes_bits(role, inputs.obs):
+            bits = with_ones(self.observations.features(inputs.obs))
+            return network.torso(self._hidden_layers(role, params, inputs.obs), bits, ())
         x = self._features(inputs.obs) if isinstance(inputs.obs, dict) else inputs.obs
         if params is not _body(params) and INPUT_GAIN in params:
             x = x * params[INPUT_GAIN]
@@ -181,8 +193,25 @@ class Agent(struct.PyTreeNode):
             x = jnp.concatenate([parts[part.name].reshape(len(x), -1) for part in seen.parts], 1)
         memory = inputs.memory[role]
         if inputs.length == 1 or not jax.tree.leaves(memory):
-            return network.torso(_body(params), x, memory)
+            return network.torso(self._hidden_layers(role, params, inputs.obs), x, memory)
         return network.replay(_body(params), x, memory, inputs.starts, inputs.length), None
+
+    def _takes_bits(self, role: str, obs: Any) -> bool:
+        network, is_whole = self.network(role), not self.architecture.critic_only
+        is_plain = (
+            isinstance(network, MLP) and network.hidden_sizes and INPUT_GAIN not in self.actor
+        )
+        return bool(
+            is_plain and is_whole and self.obs_moments and are_bits(obs) and is_bound_by_bytes()
+        )
+
+    def _hidden_layers(self, role: str, params: Params, obs: Any) -> Params:
+        """What the torso is run with."""
+        if params is not _body(params) and _READY in params:
+            return params[_READY]
+        if self.obs_moments and self._takes_bits(role, obs):
+            return absorbing(self.pooled(self.obs_moments), _body(params))
+        return _body(params)
 
     def _completed(self, obs: Any) -> Any:
         """`obs`, with zeros for the parts that only the critic sees, if they were left out."""

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import itertools
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from flax import struct
@@ -11,8 +12,15 @@ from jax import Array
 from purejaxppo.agent.agent import Agent
 from purejaxppo.agent.networks import ROLES, Params
 from purejaxppo.algorithms.minibatch import Batch, Loss, descend, names_in, with_numbers
-from purejaxppo.algorithms.optimizers import Learner, start_optimizer, take_step
+from purejaxppo.algorithms.optimizers import (
+    Learner,
+    as_stored,
+    for_many_steps,
+    start_optimizer,
+    take_step,
+)
 from purejaxppo.algorithms.problem import Problem, Rollout
+from purejaxppo.backend.two_cores import core_axis, side_by_side
 from purejaxppo.errors import InputError, unknown
 from purejaxppo.maths import advantages
 from purejaxppo.maths.objectives import value_loss
@@ -138,10 +146,21 @@ class Algorithm(LoopSettings):
             rate = problem.learning_rate
             return take_step(self.optimizer, learner, gradient, rate, self.max_grad_norm)
 
-        learners = {name: (own | extras)[name] for name in names}
+        def descend_on(*keys: Any) -> Callable[[], tuple[dict[str, Learner], Metrics]]:
+            chosen = {name: learners[name] for key in keys for name in names_in(key)}
+            given = ({key: losses[key] for key in keys}, chosen, problem.batch, problem.order)
+            return lambda: descend(*given, step, stoppable)
+
+        learners = {name: for_many_steps(self.optimizer, (own | extras)[name]) for name in names}
         stoppable = ROLES if self.shared_torso else ROLES[:1]
-        learners, numbers = descend(losses, learners, problem.batch, problem.order, step, stoppable)
-        for name, (params, optimizer) in learners.items():
+        first, *others = losses
+        if others and core_axis.value:  # no loss reads another's learners
+            halves = side_by_side(descend_on(first), descend_on(*others))
+            learners, numbers = (a | b for a, b in zip(*halves, strict=True))
+        else:
+            learners, numbers = descend_on(*losses)()
+        for name, learner in learners.items():
+            params, optimizer = as_stored(self.optimizer, learner)
             if name in own:
                 agent, state = agent.replace(**{name: params}), state | {name: optimizer}
             else:
@@ -176,6 +195,14 @@ class Algorithm(LoopSettings):
             return value_loss(values, batch.value_targets, batch.old_values, self.value_clip), None
 
         return loss
+
+    @property
+    def can_use_two_cores(self) -> bool:
+        """Whether the actor and the critic are known to be fitted apart."""
+        # An own `update` could take a gradient through `fit`, which two cores would get wrong.
+        methods = (getattr(type(self), x, Algorithm.fit) for x in ("prepare", "update", "review"))
+        is_ours = all(method.__module__.startswith("purejaxppo.") for method in methods)
+        return is_ours and not (self.shared_torso or self.has_auxiliary_loss)
 
     @property
     def has_auxiliary_loss(self) -> bool:

@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from purejaxppo.agent.agent import Agent, Inputs
 from purejaxppo.agent.networks import Params
-from purejaxppo.algorithms.optimizers import Learner
+from purejaxppo.algorithms.optimizers import Learner, gradient_norm
 from purejaxppo.errors import InputError
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import importance_ratio
@@ -129,7 +128,7 @@ def descend(
             can_stop, stopped = STOP in own, stopped | own.pop(STOP, False)
             for name, gradient in by_name.items():
                 stepped[name] = take_step(learners[name], gradient)
-                own[f"{name}_grad_norm"] = jnp.linalg.norm(ravel_pytree(gradient)[0])
+                own[f"{name}_grad_norm"] = gradient_norm(gradient)
                 if can_stop and name in stoppable:
                     stepped[name] = optax.tree.where(stopped, learners[name], stepped[name])
             numbers |= own

@@ -1,13 +1,16 @@
 """One gradient step, with our Adam or with any of optax's optimisers."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import optax
+from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from purejaxppo.agent.networks import Params
+from purejaxppo.backend.platform import is_bound_by_bytes
 from purejaxppo.errors import InputError, first_line
 from purejaxppo.tracing.fingerprint import Fingerprint, code_version, fingerprint
 
@@ -42,17 +45,46 @@ def take_step(
     learning_rate: ArrayLike,
     max_grad_norm: float | None,
 ) -> Learner:
-    # As one vector, the clip and Adam are a few kernels and not a few for each layer.
-    gradient, unflatten = ravel_pytree(gradient)
+    flat, unflatten = ravel_pytree(gradient)
+    norm = gradient_norm(gradient)
+    if optimizer == "adam" and _is_flat(learner.optimizer):
+        gradient = flat
+    else:
+        unflatten = lambda tree: tree  # noqa: E731
     if max_grad_norm is not None:
-        gradient *= max_grad_norm / jnp.maximum(jnp.linalg.norm(gradient), max_grad_norm)
+        gradient = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), gradient)
     if optimizer == "adam":
         direction, state = _ADAM.update(gradient, learner.optimizer)
         step = -1 * learning_rate
         return Learner(optax.tree.add_scale(learner.params, step, unflatten(direction)), state)
     update = _transformation(optimizer, learning_rate).update
-    change, state = update(unflatten(gradient), learner.optimizer, learner.params)
+    change, state = update(gradient, learner.optimizer, learner.params)
     return Learner(optax.apply_updates(learner.params, change), state)
+
+
+def gradient_norm(gradient: Params) -> Array:
+    return jnp.linalg.norm(ravel_pytree(gradient)[0])
+
+
+def for_many_steps(optimizer: Optimizer, learner: Learner) -> Learner:
+    """Adam's moments are one vector, for few kernels. By layer, they are read less often."""
+    if optimizer != "adam" or not is_bound_by_bytes():
+        return learner
+    return _with_moments(ravel_pytree(learner.params)[1], learner)
+
+
+def as_stored(optimizer: Optimizer, learner: Learner) -> Learner:
+    """Undoes `for_many_steps`."""
+    return _with_moments(lambda x: ravel_pytree(x)[0], learner) if optimizer == "adam" else learner
+
+
+def _with_moments(change: Callable, learner: Learner) -> Learner:
+    state: Any = learner.optimizer
+    return learner._replace(optimizer=state._replace(mu=change(state.mu), nu=change(state.nu)))
+
+
+def _is_flat(state: Any) -> bool:
+    return isinstance(state.mu, Array) and state.mu.ndim == 1
 
 
 def checked_fingerprint(optimizer: Optimizer, networks: list[Params]) -> Fingerprint:

@@ -19,6 +19,7 @@ STEP_SIZE_RANGE = (1e-8, 1.0)
 class PolicyGradient(PolicyGradientSettings, FirstOrder):
     name = "pg"
     needs_separate_networks = "the critic's many steps would move the policy, which takes only one"
+    can_use_two_cores = False  # the actor's one step is too little for a core
 
     def init(self, agent: Agent) -> AlgorithmState:
         adapted = {} if self.step_kl is None else {"step_size": jnp.float32(self.learning_rate)}

@@ -9,9 +9,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from purejaxppo.agent.agent import Agent
+from purejaxppo.agent.networks import Params
 from purejaxppo.algorithms.base import Algorithm, AlgorithmState, Metrics
 from purejaxppo.algorithms.minibatch import Batch, in_pieces
 from purejaxppo.algorithms.problem import Problem
+from purejaxppo.backend.two_cores import side_by_side
 from purejaxppo.maths.distributions import Distribution
 from purejaxppo.maths.objectives import surrogate
 from purejaxppo.maths.trust_region import (
@@ -31,6 +33,12 @@ class TRPO(TRPOSettings, Algorithm):
     def update(
         self, agent: Agent, state: AlgorithmState, problem: Problem
     ) -> tuple[Agent, AlgorithmState, Metrics]:
+        (actor, metrics), (agent, state) = side_by_side(
+            lambda: self.policy_step(agent, problem), lambda: self.fit_critic(agent, state, problem)
+        )
+        return agent.replace(actor=actor), state, metrics
+
+    def policy_step(self, agent: Agent, problem: Problem) -> tuple[Params, Metrics]:
         params, unflatten = ravel_pytree(agent.actor)
 
         def policy(batch: Batch, params: Array) -> Distribution:
@@ -58,13 +66,10 @@ class TRPO(TRPOSettings, Algorithm):
         search = line_search(
             gain_and_kl, params, step, self.max_kl, self.line_search_shrink, self.line_search_steps
         )
-        agent = agent.replace(actor=unflatten(search.params))
-        agent, state = self.fit_critic(agent, state, problem)
-        metrics = {
+        return unflatten(search.params), {
             "policy_loss": -(before + search.gain),
             "actor_grad_norm": jnp.linalg.norm(gradient),
             "kl": search.kl,
             "line_search_accepted": search.accepted,
             "line_search_tries": search.tries,
         }
-        return agent, state, metrics

@@ -178,7 +178,7 @@ def _add_one(group: Any, setting: Setting, default: str, several: bool) -> None:
         off = {"dest": setting.name, "action": "store_const", "const": ["false"]}
         group.add_argument(f"--no-{flag}", **off, help=argparse.SUPPRESS)
     else:
-        how = {"nargs": "+", "action": "extend"} if several else {}
+        how = {"nargs": "+", "action": "extend"} if several or setting.name == "devices" else {}
         metavar = "|".join(setting.choices) or {int: "N", float: "X"}.get(setting.kind, "VALUE")
         group.add_argument(f"--{flag}", **how, metavar=metavar, help=text)
 

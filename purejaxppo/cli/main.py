@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so a mistake is refused at once."""
 
 import functools
+import gc
 import os
 import shlex
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import purejaxppo
 from purejaxppo.cli import flags
 from purejaxppo.cli.config_file import read_config, with_flags
 from purejaxppo.cli.imports import IMPORTABLE, is_import, with_objects
@@ -26,6 +28,7 @@ def console() -> None:
     if (code := main()) == 130:  # after a second Ctrl-C, do not wait for the threads
         sys.stdout.flush()
         os._exit(code)
+    gc.freeze()  # or Python would go through every object once more, for a tenth of a second
     sys.exit(code)
 
 
@@ -50,17 +53,15 @@ def train(config: str | None = None, **given: Any) -> None:
     # With the process number, jobs started in the same second get folders of their own.
     settings.setdefault("out", time.strftime(f"runs/%Y%m%d-%H%M%S-{os.getpid()}"))
 
-    from purejaxppo.sweep.api import run
-
-    results = _until_stopped(settings["out"], run, settings)
+    results = _until_stopped(settings["out"], purejaxppo.run, settings)
     if not read_switch("dry_run", settings.get("dry_run", False)):
         _report(results, settings["out"], draw)
 
 
 def resume(folder: str, plot: bool = False, **given: Any) -> None:
-    from purejaxppo.sweep import api
-
-    _report(_until_stopped(folder, functools.partial(api.resume, folder), given), folder, plot)
+    _report(
+        _until_stopped(folder, functools.partial(purejaxppo.resume, folder), given), folder, plot
+    )
 
 
 def evaluate(

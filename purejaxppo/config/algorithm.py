@@ -16,11 +16,12 @@ from purejaxppo.settings.declarations import MAX_BATCH, unknown_setting
 from purejaxppo.settings.fields import Setting, settings_of
 from purejaxppo.settings.presets import preset_settings
 
+_LAYER_SETTINGS = ("activation", "layer_norm", "precision")
 # Why each setting may have no effect on a configuration.
 IDLE_BECAUSE = {
     **dict.fromkeys((*HEAD_SETTINGS, "init_std"), "it is for real actions"),
     **dict.fromkeys(
-        ("hidden_sizes", "critic_hidden_sizes", "activation", "layer_norm"),
+        ("hidden_sizes", "critic_hidden_sizes", *_LAYER_SETTINGS),
         "it does not apply to a Flax module",
     ),
     "value_coef": "it needs shared_torso",
@@ -118,10 +119,10 @@ def idle_settings(algo: Algorithm, actions: Actions) -> set[str]:
     idle |= set() if isinstance(actions, BoxActions) else {*HEAD_SETTINGS, "init_std"}
     idle |= set() if algo.shared_torso else {"value_coef"} - _declared_by_user(type(algo))
     if not isinstance(algo.network, str) and not isinstance(algo.critic_network, str):
-        layers = {"critic_hidden_sizes", "activation", "layer_norm"}
+        layers = {"critic_hidden_sizes", *_LAYER_SETTINGS}
         has_layers = algo.shared_torso and algo.critic_hidden_sizes
         idle |= {"hidden_sizes"} | (set() if has_layers else layers)
-    return idle - ({"hidden_sizes", "activation", "layer_norm"} if _has_extras(algo) else set())
+    return idle - ({"hidden_sizes", *_LAYER_SETTINGS} if _has_extras(algo) else set())
 
 
 def check_head(algo: Algorithm, actions: BoxActions, env: str) -> None:

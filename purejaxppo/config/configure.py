@@ -119,7 +119,7 @@ class Configurer:
         for name in set(algo.log_info) - set(task.info_names):
             raise unknown(f"number in the info of {task.name},", name, task.info_names)
         shaping = {name: getattr(algo, name) for name in SHAPING_SETTINGS}
-        architecture = Architecture(**shaping, for_cpu=jax.default_backend() == "cpu")
+        architecture = Architecture(**shaping)
         shape = (
             *(x if isinstance(x, tuple) else _identity(x) for x in shaping.values()),
             observations,

@@ -1,6 +1,5 @@
 """Describes the user's own objects by what they compute, for the plan."""
 
-import dataclasses
 import functools
 import inspect
 import json
@@ -36,12 +35,8 @@ def trace_algorithm(setup: Setup) -> dict[str, Fingerprint]:
     kind, optimizer = type(setup.algo), setup.algo.optimizer
     if kind in ALGORITHMS.values() and isinstance(optimizer, str):
         return {}
-    # With the parts that are identified elsewhere, or that depend on the device, held fixed.
-    plain = setup.replace(
-        algo=setup.algo.replace(optimizer="adam"),
-        version=object(),
-        architecture=dataclasses.replace(setup.architecture, for_cpu=False),
-    )
+    # With the optimiser held fixed, as it is identified on its own.
+    plain = setup.replace(algo=setup.algo.replace(optimizer="adam"), version=object())
 
     def first_rollout(setup: Setup) -> tuple:
         state = inspect.unwrap(init)(setup, jax.random.key(0))

@@ -1,13 +1,13 @@
-"""Decides, from shapes and the device alone, how many runs go side by side and on what."""
+"""Decides, from shapes and the device alone, how many runs go side by side and how they compile."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import jax
 
 from purejaxppo.agent.networks import ROLES
-from purejaxppo.devices import solo
-from purejaxppo.system.limits import free_memory, usable_cores
+from purejaxppo.devices import cpu_clients
+from purejaxppo.devices.machine import Machine
+from purejaxppo.training.chunk import state_bytes
 from purejaxppo.training.loop import Setup
 
 # On a CPU, runs side by side share the overhead of each small operation, but they must also share
@@ -16,80 +16,68 @@ _CPU_WORKING_SET = 1_200_000
 _CPU_MOST_SIDE_BY_SIDE = 8
 _CPU_MOST_PER_HOST_CALL = 16
 _CPU_SPLIT_FROM = 500_000  # bytes of a minibatch from which XLA splits its products
-_MOST_SOLO_WORKERS = 16  # each adds about half a second before training starts
+_FEW_CLIENTS, _MOST_CLIENTS = 4, 16  # each adds a third of a second before training starts
+_LONG_UPDATE = 2048  # rows over all epochs; a shorter one gains too little from a client
 OPTIMIZATION_LEVEL = 1  # runs as fast as XLA's default, and compiles a fifth sooner
+_A_YEAR = 365 * 24 * 3600
 
 Options = tuple[tuple[str, Any], ...]
 
 
-@dataclass(frozen=True)
-class Machine:
-    devices: tuple[jax.Device, ...]
-    is_cpu: bool
-    threads: int  # blocks that train at the same time
-    memory: int  # bytes that training may take on each device
-    runs: int  # that it trains, in all groups
+class Clients(NamedTuple):
+    """How many workers get a CPU client of their own (see cpu_clients.py), and its cores."""
 
-    @classmethod
-    def local(cls, memory_limit: float | None, runs: int) -> Self:
-        devices = tuple(jax.local_devices())
-        is_cpu = devices[0].platform == "cpu"
-        if is_cpu:
-            free = free_memory() // len(devices)
-        else:
-            stats = devices[0].memory_stats() or {}
-            free = stats.get("bytes_limit", 16e9) - stats.get("bytes_in_use", 0)
-        memory = int(0.85 * free if memory_limit is None else memory_limit * 1e9)
-        threads = -(-usable_cores() // len(devices)) if is_cpu else 1
-        return cls(devices, is_cpu, threads, memory, runs)
+    count: int
+    cores: int = 1
 
-    def width(self, setup: Setup, runs: int) -> int:
-        """Runs side by side on each device, before the compiled program's memory is known."""
-        share = -(-runs // len(self.devices))
-        if not self.is_cpu:
-            # At least this much is needed, so there is no use in compiling anything wider.
-            return even_width(share, self.memory // least_bytes(setup))
-        in_cache = _CPU_WORKING_SET // _minibatch_bytes(setup)
-        most, threads = _CPU_MOST_SIDE_BY_SIDE, self.threads
-        if setup.task.calls_host:  # a call per block and step: as few blocks as fill the cores
-            most, threads = _CPU_MOST_PER_HOST_CALL, -(-threads * runs // self.runs)
-        widest = max(1, min(in_cache, most, share // threads))
-        # A block that is not full costs as much as one that is.
-        return next(width for width in range(widest, 0, -1) if -share % width <= share // 16)
 
-    def compiler_options(self, setup: Setup, runs: int) -> Options:
-        """They apply to our own programs alone, and change nothing else in the process."""
-        if runs < self.threads and _minibatch_bytes(setup) > _CPU_WORKING_SET:
-            return self.one_core_options[
-                :1
-            ]  # cores are spare, and operations large enough to split
-        return self.one_core_options
+def block_width(machine: Machine, setup: Setup, runs: int) -> int:
+    """Runs side by side on each device, before the compiled program's memory is known."""
+    share = -(-runs // len(machine.devices))
+    if not machine.is_cpu:
+        # A little under what programs for an H100 take: one that is too wide is compiled again.
+        return even_width(share, machine.memory // (2 * (state_bytes(setup) + least_bytes(setup))))
+    in_cache = _CPU_WORKING_SET // _minibatch_bytes(setup)
+    most, threads = _CPU_MOST_SIDE_BY_SIDE, machine.threads
+    if setup.task.calls_host:  # a call per block and step: as few blocks as fill the cores
+        most, threads = _CPU_MOST_PER_HOST_CALL, -(-threads * runs // machine.runs)
+    widest = max(1, min(in_cache, most, share // threads))
+    # A block that is not full costs as much as one that is.
+    return next(width for width in range(widest, 0, -1) if -share % width <= share // 16)
 
-    @property
-    def one_core_options(self) -> Options:
-        """For a program whose operations are too small to be worth waking other threads."""
-        options = (
-            ("xla_backend_optimization_level", OPTIMIZATION_LEVEL),
-            ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
-            ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
-        )
-        return options if self.is_cpu else ()
 
-    @property
-    def brief_options(self) -> Options:
-        """For a program that runs so briefly that compiling it takes longer."""
-        options: Options = (("xla_cpu_parallel_codegen_split_count", 1),)
-        if jax.__version_info__ < (0, 11):  # its older code generator takes half the time
-            options += (("xla_cpu_use_fusion_emitters", False),)
-        return self.one_core_options + options if self.is_cpu else ()
+def own_clients(machine: Machine, setup: Setup, runs: int) -> Clients:
+    """It does not depend on the budget, so that extending one cannot change how a run rounds."""
+    if not (machine.is_cpu and jax.device_count() == 1 and cpu_clients.IS_AVAILABLE):
+        return Clients(0)
+    algo, threads = setup.algo, machine.threads
+    is_large = _minibatch_bytes(setup) > _CPU_SPLIT_FROM
+    is_long = algo.batch_size * algo.epochs >= _LONG_UPDATE and not setup.task.calls_host
+    # With more than four cores a run, large products gain more from being split over them all.
+    is_spare = 2 * machine.runs <= threads and not (is_large and threads > 4 * machine.runs)
+    if is_spare and is_long and algo.can_use_two_cores and machine.runs <= _FEW_CLIENTS:
+        return Clients(runs, cores=2)
+    most = _MOST_CLIENTS if is_large else _FEW_CLIENTS if is_long else 0
+    return Clients(threads if 1 < threads <= min(runs, most) else 0)
 
-    def solo_workers(self, setup: Setup, runs: int) -> int:
-        """How many workers get a client of their own (see solo.py): all of them, or none."""
-        busy = self.is_cpu and jax.device_count() == 1 and 1 < self.threads <= runs
-        worthwhile = (
-            self.threads <= _MOST_SOLO_WORKERS and _minibatch_bytes(setup) > _CPU_SPLIT_FROM
-        )
-        return self.threads if busy and worthwhile and solo.IS_AVAILABLE else 0
+
+def training_options(machine: Machine, setup: Setup, runs: int, cores: int) -> Options:
+    """They apply to our own programs alone, and change nothing else in the process."""
+    if not machine.is_cpu:
+        return ()
+    if cores > 1:  # XLA would end the process if one core waited long, as it does after Ctrl-Z
+        waits = ("call_terminate_timeout", "call_warn_stuck", "timeout")
+        return _one_core() + tuple((f"xla_cpu_collective_{x}_seconds", _A_YEAR) for x in waits)
+    is_worth_splitting = runs < machine.threads and _minibatch_bytes(setup) > _CPU_WORKING_SET
+    return _any_cpu() if is_worth_splitting else _one_core()
+
+
+def brief_options(machine: Machine) -> Options:
+    """For a program that runs so briefly that compiling it takes longer."""
+    options: Options = (("xla_cpu_parallel_codegen_split_count", 1),)
+    if jax.__version_info__ < (0, 11):  # its older code generator takes half the time
+        options += (("xla_cpu_use_fusion_emitters", False),)
+    return _one_core() + options if machine.is_cpu else ()
 
 
 def least_bytes(setup: Setup) -> int:
@@ -97,14 +85,30 @@ def least_bytes(setup: Setup) -> int:
     return setup.algo.batch_size * setup.observations.size + _minibatch_bytes(setup)
 
 
+def even_width(runs: int, at_most: int) -> int:
+    """The width that takes `runs` in as few blocks as `at_most` allows, all about as full."""
+    blocks = -(-runs // max(1, at_most))
+    return -(-runs // blocks)
+
+
+def _any_cpu() -> Options:
+    return (
+        ("xla_backend_optimization_level", OPTIMIZATION_LEVEL),
+        ("xla_cpu_prefer_vector_width", 512),  # where the processor has them
+    )
+
+
+def _one_core() -> Options:
+    """For a program whose operations are too small to be worth waking other threads."""
+    return (
+        *_any_cpu(),
+        ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
+        ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
+    )
+
+
 def _minibatch_bytes(setup: Setup) -> int:
     algo = setup.algo
     networks = [setup.architecture.build(role, setup.observations) for role in ROLES]
     floats_per_step = setup.observations.size + sum(network.activations for network in networks)
     return 4 * floats_per_step * algo.batch_size // algo.minibatches
-
-
-def even_width(runs: int, at_most: int) -> int:
-    """The width that takes `runs` in as few blocks as `at_most` allows, all about as full."""
-    blocks = -(-runs // max(1, at_most))
-    return -(-runs // blocks)

@@ -1,9 +1,8 @@
 """The compiled programs that train a block of runs, and that play their episodes."""
 
 import functools
-import gc
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +10,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from purejaxppo.devices.placement import Machine, Options, even_width
-from purejaxppo.devices.solo import Solo, solo_device
+from purejaxppo.devices.cpu_clients import Copies, own_devices
+from purejaxppo.devices.lowering import trace
+from purejaxppo.devices.machine import Machine
+from purejaxppo.devices.placement import (
+    Clients,
+    block_width,
+    brief_options,
+    even_width,
+    own_clients,
+    training_options,
+)
 from purejaxppo.errors import InputError
-from purejaxppo.system.limits import memory_maps_are_scarce, usable_cores
-from purejaxppo.tracing.jit_cache import keep_latest, signature
+from purejaxppo.system.limits import usable_cores
+from purejaxppo.tracing.fingerprint import calls_python
 from purejaxppo.training.chunk import STOPS_PER_CHUNK, Carry, advance, start
 from purejaxppo.training.evaluation import Evaluation, mean_return
 from purejaxppo.training.loop import Setup
@@ -27,6 +35,7 @@ _MOST_EVALUATED = 256  # policies side by side on an accelerator
 class Program:
     """Each function takes a block: `size` runs, stacked."""
 
+    machine: Machine
     size: int
     start: Callable
     advance: Callable
@@ -37,72 +46,72 @@ class Program:
 class Compiler:
     """It traces on the calling thread, whose JAX settings then hold, and compiles on others."""
 
-    def __init__(self, machine: Machine) -> None:
-        self.machine, self.pool = machine, ThreadPoolExecutor(usable_cores(), "purejaxppo-compile")
+    def __init__(self) -> None:
+        self.pool = ThreadPoolExecutor(usable_cores(), "purejaxppo-compile")
         self.seconds = 0.0  # that the caller has waited for programs
 
     def close(self) -> None:
         self.pool.shutdown(wait=False, cancel_futures=True)
 
     def training(
-        self, setup: Setup, carry: Carry, runs: int, episodes: int | None, width: int | None = None
+        self,
+        machine: Machine,
+        setup: Setup,
+        carry: Carry,
+        runs: int,
+        episodes: int | None,
+        at_most: int | None = None,
     ) -> Callable[[], Program]:
         """Starts to compile for `runs` runs with the shapes of `setup` and `carry`.
 
-        Returns a function that waits for the program, in blocks as wide as memory allows.
+        Returns a function that waits for the program, in blocks as wide as memory allows, and of
+        `at_most` runs on a device.
         """
-        machine = self.machine
-        width = width or machine.width(setup, runs)
-        options = machine.compiler_options(setup, runs)
-        solo = [(solo_device(i),) for i in range(machine.solo_workers(setup, runs))]
-        first, *others = solo or [machine.devices]
-        stops = np.zeros(STOPS_PER_CHUNK, np.int32)
+        share = -(-runs // len(machine.devices))
+        width = block_width(machine, setup, runs) if at_most is None else even_width(share, at_most)
 
-        def lower(function: Callable, *args: Any, on: tuple = machine.devices) -> Any:
-            return _lower(
-                function, args, on, width, options if function is advance else machine.brief_options
-            )
+        def brief(function: Callable, *args: Any) -> Future:
+            traced = trace(function, args, machine.devices, width, brief_options(machine))
+            return self.pool.submit(traced.lower().compile)
 
-        chunk = (setup, carry, stops, stops.astype(bool))
-        jobs = [self.pool.submit(lower(start, setup, np.uint32(0)).compile)]
-        jobs.append(self.pool.submit(lower(advance, *chunk, on=first).compile))
+        jobs = [brief(start, setup, np.uint32(0))]
+        clients, copies = _advance_programs(machine, setup, carry, runs, width)
+        jobs.append(self.pool.submit(next(copies).compile))
         if episodes:
             evaluation = Evaluation.during_training(setup, carry.state, episodes, greedy=True)
-            jobs.append(self.pool.submit(lower(mean_return, evaluation).compile))
-        copies = [lower(advance, *chunk, on=devices) for devices in others]
+            jobs.append(brief(mean_return, evaluation))
+        others = list(copies)
+
+        def narrower(fits: int, need: str) -> Program:
+            if width == 1:
+                raise too_large(need, machine)
+            return self.training(machine, setup, carry, runs, episodes, fits)()
 
         def wait() -> Program:
-            compiled = [job.result() for job in jobs]
-            most = max(map(_device_bytes, compiled))
-            if most > machine.memory:
-                if width == 1:
-                    raise InputError(
-                        f"One run needs {most / 1e9:.3g} GB on the device, which allows "
-                        f"{machine.memory / 1e9:.3g}; lower num_envs, rollout_steps or "
-                        "hidden_sizes."
-                    )
-                fits = even_width(-(-runs // len(machine.devices)), width * machine.memory // most)
-                return self.training(setup, carry, runs, episodes, fits)()
-            compiled = list(map(_for_any_thread, compiled))
-            if solo:  # after the first, so that the copies find it in the cache
-                compiled[1] = Solo(
-                    [
-                        compiled[1],
-                        *map(_for_any_thread, self.pool.map(lambda x: x.compile(), copies)),
-                    ]
-                )
+            try:
+                compiled = [job.result() for job in jobs]
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                return narrower(width // 2, "more")
+            if (most := clients.cores * max(map(_device_bytes, compiled))) > machine.memory:
+                return narrower(width * machine.memory // most, f"{most / 1e9:.3g} GB")
+            first, train, *evaluate = map(_for_any_thread, compiled)
+            if clients.count:  # after the first, so that the others find it in the cache
+                rest = self.pool.map(lambda copy: _for_any_thread(copy.compile()), others)
+                train = Copies([train, *rest])
             size = width * len(machine.devices)
-            return Program(size, compiled[0], compiled[1], compiled[2] if episodes else None, most)
+            return Program(machine, size, first, train, evaluate[0] if episodes else None, most)
 
         return wait
 
-    def play(self, evaluations: list[Evaluation]) -> list[Future]:
+    def play(self, machine: Machine, evaluations: list[Evaluation]) -> list[Future]:
         """Starts on `evaluations`, all of one shape. In order, the futures give their returns."""
-        devices, options = self.machine.devices, self.machine.brief_options
+        devices, options = machine.devices, brief_options(machine)
         share = -(-len(evaluations) // len(devices))
-        width = 1 if self.machine.is_cpu else even_width(share, _MOST_EVALUATED)
+        width = 1 if machine.is_cpu else even_width(share, _MOST_EVALUATED)
         began = time.perf_counter()
-        program = _lower(mean_return, (evaluations[0],), devices, width, options).compile()
+        program = trace(mean_return, (evaluations[0],), devices, width, options).lower().compile()
         program = _for_any_thread(program)
         self.seconds += time.perf_counter() - began
         size = width * len(devices)
@@ -114,47 +123,42 @@ class Compiler:
         return [self.pool.submit(play_block, first) for first in range(0, len(evaluations), size)]
 
 
+def chunk_arguments(setup: Setup, carry: Carry) -> tuple:
+    """What `advance` takes for one run, or their shapes."""
+    return setup, carry, np.zeros(STOPS_PER_CHUNK, np.int32), np.zeros(STOPS_PER_CHUNK, bool)
+
+
 def stack(trees: Any) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-def make_room() -> bool:
-    """Frees the programs that are not in use if they crowd the process. Says if there is room."""
-    if memory_maps_are_scarce():
-        _spread.cache_clear()
-        gc.collect()
-    return not memory_maps_are_scarce()
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
 
 
-def _lower(function: Callable, args: tuple, devices: tuple, width: int, options: Options) -> Any:
-    """`args` are those of one run."""
-    size = width * len(devices)
-    block = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), args)
-    return _spread(function, signature(args), devices, width, options).lower(*block)
+def too_large(need: str, machine: Machine) -> InputError:
+    return InputError(
+        f"One run needs {need} on the device, which allows {machine.memory / 1e9:.3g} GB; "
+        "lower num_envs, rollout_steps or hidden_sizes."
+    )
 
 
-@keep_latest(48)
-def _spread(
-    function: Callable, shapes: Hashable, devices: tuple, width: int, options: Options
-) -> Any:
-    """`function` of one run, jitted for `width` runs on each device."""
+def _advance_programs(
+    machine: Machine, setup: Setup, carry: Carry, runs: int, width: int
+) -> tuple[Clients, Iterator[Any]]:
+    """`advance`, lowered for the machine's devices or for each client."""
 
-    @functools.wraps(function)
-    def on_one_device(*args: Any) -> Any:
-        if width > 1:
-            return jax.vmap(function)(*args)
-        # Without `vmap` it compiles sooner, and to faster kernels.
-        return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], args)))
+    def traced(clients: Clients, worker: int) -> Any:
+        devices = own_devices(worker, clients.cores) if clients.count else machine.devices
+        options = training_options(machine, setup, runs, clients.cores)
+        args = chunk_arguments(setup, carry)
+        return trace(advance, args, devices, width, options, as_one=clients.cores > 1)
 
-    sharding: jax.sharding.Sharding
-    program, sharding = on_one_device, jax.sharding.SingleDeviceSharding(devices[0])
-    if len(devices) > 1:
-        mesh, by_run = jax.sharding.Mesh(np.array(devices), ("runs",)), jax.P("runs")
-        program = jax.shard_map(
-            program, mesh=mesh, in_specs=by_run, out_specs=by_run, check_vma=False
-        )
-        sharding = jax.NamedSharding(mesh, by_run)
-    return jax.jit(program, in_shardings=sharding, compiler_options=dict(options))
+    clients = own_clients(machine, setup, runs)
+    # Both cores would call any Python in it.
+    if clients.cores > 1 and calls_python(traced(clients, 0).jaxpr):
+        clients = Clients(0)
+    return clients, (traced(clients, worker).lower() for worker in range(clients.count or 1))
 
 
 def _for_any_thread(compiled: Callable) -> Any:

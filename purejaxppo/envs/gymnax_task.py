@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,13 +17,16 @@ from purejaxppo.agent.actions import Actions
 from purejaxppo.agent.spaces import Observations, Part, named_leaves
 from purejaxppo.envs.gymnax_spaces import check_mask, named_spaces
 from purejaxppo.envs.params import as_arrays, restored
+from purejaxppo.envs.resets import Spares, draw_spares, restart
 from purejaxppo.envs.task import Step
 from purejaxppo.errors import InputError, in_users_terms
-from purejaxppo.maths.branching import replace_where
 from purejaxppo.maths.randomness import is_key
 from purejaxppo.tracing.fingerprint import Fingerprint, code_version, digest, fingerprint
+from purejaxppo.tracing.size import numbers_computed, operations
 
 _NUMERIC = (Array, np.ndarray, np.number, np.bool, int, float)
+_LIGHT = 1000  # operations in a step and a reset
+_COSTLY = 20_000  # numbers that a reset computes
 _INDEX = ("n", "start")  # of a Discrete space
 # Several of gymnax's tasks set off this warning, which their users cannot act on.
 _IGNORED = ("ignore", re.compile("scatter inputs have incompatible"), FutureWarning, None, 0)
@@ -40,6 +44,7 @@ class GymnaxTask:
             and getattr(type(env), method, None) is getattr(Environment, method)
             for method in ("reset", "step")
         )
+        self.observes_bits = not is_own and name.endswith("-MinAtar")
         arrays, self._forms = as_arrays(params)
         self._version = object() if is_own else None
         # Each is traced once, however often it is used.
@@ -48,6 +53,7 @@ class GymnaxTask:
 
         key, action = jax.eval_shape(jax.random.key, 0), jax.eval_shape(any_action, actions)
         self._layout = self._trace_layout(key, action, arrays)
+        self._traced_with = key, action, jax.eval_shape(lambda x: x, arrays)
         self.info_names = [name for name, x in self._layout.info.items() if x.shape == ()]
         check_mask(name, self.observations(params), actions)
         self.fingerprint = Fingerprint(digest(name, repr((self._forms, self._layout.obs))))
@@ -66,16 +72,30 @@ class GymnaxTask:
     def reset(self, keys: Array, params: Any) -> tuple[Any, Any]:
         return _cast(jax.vmap(self.reset_one, (0, None))(keys, params), self._layout[:2])
 
-    def step(self, keys: Array, state: Any, actions: Array, params: Any) -> Step:
+    def step(
+        self, keys: Array, state: Any, actions: Array, params: Any, spares: Spares | None = None
+    ) -> Step:
         step = jax.vmap(self.step_one, (0, 0, 0, None))(keys[:, 0], state, actions, params)
-        obs, state = _cast((step.obs, step.state), self._layout[:2])
+        now = _cast((step.obs, step.state), self._layout[:2])
         if self.by_parts:
-            obs, state = replace_where(
-                step.terminated | step.truncated,
-                lambda: self.reset(keys[:, 1], params),
-                (obs, state),
-            )
-        return step._replace(obs=obs, state=state)
+            reset, ended = partial(self.reset, params=params), step.terminated | step.truncated
+            now, spares = restart(reset, keys[:, 1], ended, now, spares)
+        return step._replace(obs=now[0], state=now[1], spares=spares)
+
+    def spares(self, keys: Array, params: Any) -> Spares | None:
+        if not (self.by_parts and numbers_computed(self._programs()[0]) > _COSTLY):
+            return None
+        return draw_spares(partial(self.reset, params=params), keys[..., 1])
+
+    @property
+    def is_light(self) -> bool:
+        return sum(map(operations, self._programs())) < _LIGHT
+
+    def _programs(self) -> tuple[Any, Any]:
+        """Of a reset and a step, for the device that is being traced for."""
+        key, action, params = self._traced_with
+        step = self.step_one.trace(key, self._layout.state, action, params)
+        return self.reset_one.trace(key, params).jaxpr.jaxpr, step.jaxpr.jaxpr
 
     def declared_observations(self, params: Any) -> dict[str, Any] | None:
         with self._own_code("observation_space"), suppress(AttributeError, NotImplementedError):

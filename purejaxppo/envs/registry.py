@@ -86,5 +86,5 @@ def limit_is_ending(env: Any) -> bool:
 @functools.cache
 def import_gymnax() -> ModuleType:
     """Not at the top, as it starts a JAX back end. Its plotting libraries would take 2 s more."""
-    with deferred_imports("gymnax", "matplotlib.pyplot", "seaborn"):
+    with deferred_imports("gymnax", "matplotlib.pyplot", "matplotlib.colors", "seaborn"):
         return importlib.import_module("gymnax")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 from jax import Array
 
 from purejaxppo.agent.spaces import Observations
+from purejaxppo.envs.resets import Spares
 from purejaxppo.tracing.fingerprint import Fingerprint
 
 
@@ -18,6 +19,7 @@ class Step(NamedTuple):
     truncated: Array
     final_obs: Any  # what the step led to, before any reset
     info: dict[str, Array]  # the environment's own arrays, by paths such as cost/fuel
+    spares: Spares | None = None  # those that are left
 
 
 class Task(Protocol):
@@ -26,8 +28,13 @@ class Task(Protocol):
     name: str
     fingerprint: Fingerprint
     info_names: list[str]
+    observes_bits: bool  # its observation is all 0 and 1, whatever the dtype
     calls_host: bool  # each step leaves the compiled program, at a price that runs can share
     keeps_host_state: bool  # state outside the program, so its runs must stay with one worker
+
+    @property
+    def is_light(self) -> bool:
+        """Whether a step is few enough operations to be compiled several times over."""
 
     def observations(self, params: Any) -> Observations:
         """Raises InputError if they cannot be trained on."""
@@ -35,5 +42,10 @@ class Task(Protocol):
     def reset(self, keys: Array, params: Any) -> tuple[Any, Any]:
         """Observations and states of new episodes, one per key, in the dtypes that `step` keeps."""
 
-    def step(self, keys: Array, state: Any, actions: Array, params: Any) -> Step:
+    def step(
+        self, keys: Array, state: Any, actions: Array, params: Any, spares: Spares | None = None
+    ) -> Step:
         """`keys` is [environments, 2]: one for the transition, one for a reset."""
+
+    def spares(self, keys: Array, params: Any) -> Spares | None:
+        """Start states for a rollout with these `keys`, if drawing them at once saves time."""

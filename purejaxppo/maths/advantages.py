@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from purejaxppo.maths.recurrence import linear_recurrence
 from purejaxppo.maths.shapes import assert_same_shape
 
 
@@ -78,9 +79,4 @@ def gae(
 
 
 def _discounted_sums(terms: Array, discount: ArrayLike, ended: Array) -> Array:
-    def step_back(following: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        term, ended = now
-        total = term + discount * jnp.where(ended, 0, following)
-        return total, total
-
-    return jax.lax.scan(step_back, jnp.zeros_like(terms[0]), (terms, ended), reverse=True)[1]
+    return linear_recurrence(terms, jnp.where(ended, 0, discount), reverse=True)[0]

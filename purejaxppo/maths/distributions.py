@@ -10,6 +10,8 @@ from flax import struct
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
+from purejaxppo.backend.kernels import argmax
+
 # Finite, so that 0 * log p is 0 and not NaN; low enough that exp() of it is exactly 0.
 ILLEGAL_LOGIT = -1e30
 
@@ -78,7 +80,7 @@ class Categorical(Distribution):
 
     def sample(self, noise: Array) -> Array:
         """a = argmax(logits + Gumbel noise)."""
-        return jax.lax.argmax(self.logits + noise, self.logits.ndim - 1, jnp.int32)
+        return argmax(self.logits + noise)
 
     def mode(self) -> Array:
         return self.sample(jnp.zeros_like(self.logits))

@@ -38,7 +38,7 @@ class Moments(struct.PyTreeNode):
         var = self.var * (self.count / count) + sums[1] / count - shift**2
         return self.replace(count=count, mean=self.mean + shift, var=jnp.maximum(var, 0))
 
-    def standardize(self, x: Array) -> Array:
+    def standardize(self, x: ArrayLike) -> Array:
         """(x - mean) / std, clipped; 0 for an input that has never varied.
 
         No epsilon is added, so rescaling the input does not change the result.
@@ -55,30 +55,6 @@ def reward_scale(returns: Moments) -> Array:
     """
     scale = jnp.sqrt(returns.var + (returns.mean / 10) ** 2)
     return jnp.where(scale == 0, 1, scale)
-
-
-def compensated_add(total: Array, error: Array, term: Array) -> tuple[Array, Array]:
-    """total + term, by Kahan's method: `error` carries what earlier additions rounded away."""
-    term = term + error
-    added = total + term
-    return added, term - (added - total)
-
-
-def running_sums(
-    start: tuple[Array, Array], terms: Array, discount: ArrayLike, ended: Array
-) -> tuple[tuple[Array, Array], Array]:
-    """R_t = discount R_{t-1} + term_t, restarting after each episode.
-
-    Returns the sum and its rounding error, to `start` the next rollout with, and every R_t.
-    """
-
-    def add(carried: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        (total, error), (term, ended) = discount * carried, now
-        total, error = compensated_add(total, error, term)
-        return jnp.where(ended, 0, jnp.stack([total, error])), total
-
-    (total, error), sums = jax.lax.scan(add, jnp.stack(start), (terms, ended))
-    return (total, error), sums
 
 
 def standardize_advantages(advantages: Array) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 from purejaxppo.agent.agent import Agent
 from purejaxppo.config.warm_start import check_fits
 from purejaxppo.devices.compile_cache import persistent_cache
-from purejaxppo.devices.placement import Machine
-from purejaxppo.devices.programs import Compiler, make_room
+from purejaxppo.devices.lowering import make_room
+from purejaxppo.devices.machine import Machine
+from purejaxppo.devices.programs import Compiler
 from purejaxppo.settings.declarations import RecordSettings, SeedSettings
 from purejaxppo.settings.fields import read_switch, settings_of
 from purejaxppo.training.evaluation import MAX_EPISODE_STEPS, Evaluation
@@ -39,5 +40,6 @@ def mean_returns(
         for policy in policies
     ]
     make_room()
-    with persistent_cache(), closing(Compiler(Machine.local(None, len(policies)))) as compiler:
-        return np.concatenate([job.result() for job in compiler.play(evaluations)])
+    machine = Machine.local(None, len(policies))
+    with persistent_cache(), closing(Compiler()) as compiler:
+        return np.concatenate([job.result() for job in compiler.play(machine, evaluations)])

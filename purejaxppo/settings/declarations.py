@@ -103,6 +103,11 @@ class LoopSettings:
     layer_norm: bool = setting(
         False, "Apply LayerNorm in each hidden layer, before its activation."
     )
+    precision: str = setting(
+        "float32",
+        "Of the hidden layers' products and activations; weights and losses stay float32.",
+        choices=("float32", "bfloat16"),
+    )
     shared_torso: bool = setting(False, "Put the critic on the actor's hidden layers.")
     value_coef: float = setting(0.5, "Weight of the value loss on a shared torso.", at_least=0)
     critic_network: Any | None = setting(
@@ -242,6 +247,9 @@ class JobSettings:
     )
     memory_limit: float | None = setting(
         None, "GB that training may use on a device; by default what is free.", above=0
+    )
+    devices: Any | None = setting(
+        None, "How many to use, or which: gpu, cpu, gpu:1, or several numbers. By default all."
     )
     progress: bool = setting(True, "Show progress.")
     distributed: bool = setting(False, "Join the other hosts with jax.distributed.initialize().")

@@ -39,6 +39,11 @@ class Checkpoint:
         stack = self._stacks[run] or {}
         return {name: np.asarray(x)[self._places[run]] for name, x in stack.items()}
 
+    def move_to_host(self) -> None:
+        """So that no device has to hold its states."""
+        for stack in {id(x): x for x in self._stacks if x is not None}.values():
+            stack.update({name: np.array(x) for name, x in stack.items()})
+
     def copy(self) -> Self:
         """One that later work does not change."""
         self.rows = [concatenate(self.rows)]

@@ -7,7 +7,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -17,6 +17,7 @@ from purejaxppo.config.expand import PER_RUN, expand
 from purejaxppo.config.restore import KEYWORDS, Restorer
 from purejaxppo.devices import hosts
 from purejaxppo.devices.compile_cache import persistent_cache
+from purejaxppo.devices.machine import chosen_devices
 from purejaxppo.errors import InputError
 from purejaxppo.plan import Plan
 from purejaxppo.settings.declarations import (
@@ -32,6 +33,7 @@ from purejaxppo.storage.policy_file import Policy
 from purejaxppo.sweep.job import Job
 from purejaxppo.sweep.live import Callback, check_tensorboard
 from purejaxppo.system import signals
+from purejaxppo.system.collector import collecting_rarely
 from purejaxppo.system.limits import usable_cores
 
 if TYPE_CHECKING:  # pandas is slow to import, so it loads while the programs compile
@@ -71,7 +73,7 @@ def run(
         plan = Plan(expand({"env": env, "algo": algo, **settings}, _WHOLE_SWEEP), record)
         if folder is not None and hosts.is_leader():
             folder.check_unused()
-        return Job(_launched(plan), None, folder, job_settings)
+        return Job(_launched(plan, job_settings), None, folder, job_settings)
 
     def open_folder() -> None:
         if folder is not None:
@@ -129,7 +131,7 @@ def resume(
         check_tensorboard(plan.record, place)
         plan = plan if steps is None else _with_budget(plan, steps, checkpoint)
         plan = Restorer(plan, own, code_changed).restored(place)
-        return Job(_launched(plan, code_changed), checkpoint, place, job_settings)
+        return Job(_launched(plan, job_settings, code_changed), checkpoint, place, job_settings)
 
     with _session(settings, callback) as (job_settings, held):
         _prepared(place.read_plan)
@@ -146,12 +148,18 @@ def _session(settings: dict[str, Any], callback: Any) -> Iterator[tuple[JobSetti
     job_settings = JobSettings(**_take(JobSettings, settings))
     if job_settings.distributed:
         hosts.join()
-    with signals.deferred(), persistent_cache(), ExitStack() as held:
+    devices = chosen_devices(job_settings.devices)
+    job_settings = dataclasses.replace(job_settings, devices=devices)
+    # Only if need be, as JAX traces everything again under another default.
+    is_default = devices[0] == chosen_devices(None)[0]
+    default = nullcontext() if is_default else jax.default_device(devices[0])
+    with signals.deferred(), persistent_cache(), default, ExitStack() as held:
         yield job_settings, held
 
 
 def _prepared(prepare: Callable[[], Any]) -> Any:
-    return hosts.on_all_hosts(signals.interruptible()(prepare))
+    with collecting_rarely():
+        return hosts.on_all_hosts(signals.interruptible()(prepare))
 
 
 def _carried_out(job: Job, open_folder: Callable[[], None], callback: Any) -> "Results":
@@ -187,18 +195,19 @@ def _with_budget(plan: Plan, steps: Any, checkpoint: Checkpoint | None) -> Plan:
     return plan
 
 
-def _launched(plan: Plan, code_changed: bool = False) -> Plan:
+def _launched(plan: Plan, job: JobSettings, code_changed: bool = False) -> Plan:
     """With a record of what the results depend on beside the settings."""
     versions = {"python": platform.python_version()}
     packages = ["purejaxppo", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy"]
     for package in packages + [name for name in ("mujoco", "gymnasium") if name in sys.modules]:
         with suppress(importlib.metadata.PackageNotFoundError):  # run from a checkout
             versions[package] = importlib.metadata.version(package)
+    devices = chosen_devices(job.devices)
     launch = {
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "versions": versions,
-        "device": jax.local_devices()[0].device_kind,
-        "devices": jax.device_count(),
+        "device": devices[0].device_kind,
+        "devices": len(devices) * jax.process_count(),
         "cores": usable_cores(),
         "hosts": jax.process_count(),
         "architecture": platform.machine(),

@@ -1,5 +1,6 @@
 """A *block* is the runs that one call of a program trains side by side, a *chunk* at a time."""
 
+import functools
 import time
 from typing import Any, NamedTuple
 
@@ -39,13 +40,17 @@ class Block:
         self.carry: Carry | None = None
         self.stored: list[tuple] = []
 
+    @functools.cached_property
+    def setups(self) -> Any:
+        return stack(map(self.plan.setup, self.filled))
+
     def resume_from(self, checkpoint: Checkpoint) -> None:
         self.stored = list(checkpoint.stacks(self.filled))
 
     def train(self, updates: int) -> tuple[Report, float]:
         """At most `updates` more; also their rate. The size of a chunk never changes a result."""
         record, real = self.plan.record, len(self.runs)
-        setups = stack(map(self.plan.setup, self.filled))
+        setups = self.setups
         carry = self._first_carry(setups) if self.carry is None else self.carry
         began, before = time.perf_counter(), np.asarray(carry.state.updates)
         evaluate_at, keep_at = (
@@ -120,7 +125,9 @@ class Block:
         totals = jax.tree.map(
             lambda x: np.zeros((len(seeds), *x.shape), x.dtype), self.shapes.totals
         )
-        carry = Carry(jax.tree.map(np.array, self.program.start(setups, seeds)), totals)
+        carry = Carry(self.program.start(setups, seeds), totals)
+        if self.stored or self.program.machine.is_cpu:  # whose `advance` may be another client's
+            carry = jax.tree.map(np.array, carry)
         for positions, stored, rows in self.stored:
             for name, leaf in named_leaves(carry).items():
                 if name in stored:

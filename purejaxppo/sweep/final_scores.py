@@ -40,7 +40,7 @@ def play_missing_scores(
             max_steps=np.int32(patience),
         )
         evaluations.append(evaluation)
-    for job in compiler.play(evaluations) if evaluations else []:
+    for job in compiler.play(group.machine, evaluations) if evaluations else []:
         while futures.wait([job], timeout=0.25).not_done:
             yield
         played, runs = np.split(runs, [len(job.result())])

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from purejaxppo.agent.spaces import named_leaves
+from purejaxppo.devices.hosts import own_runs
+from purejaxppo.devices.machine import Machine
 from purejaxppo.devices.placement import least_bytes
 from purejaxppo.errors import InputError, first_line
 from purejaxppo.plan import Plan
@@ -24,6 +26,7 @@ _ROW_BYTES = 300  # a row of the curves, with its copies in the table and in a s
 class Group:
     runs: np.ndarray
     setup: Setup  # of its first run
+    machine: Machine  # the devices that train it
 
     @functools.cached_property
     def shapes(self) -> Carry:
@@ -35,12 +38,14 @@ class Group:
         return state_bytes(self.setup)
 
 
-def make_groups(plan: Plan) -> list[Group]:
+def make_groups(plan: Plan, machine: Machine) -> list[Group]:
     """The largest first, so that one that is too large is refused before any has trained."""
     alike = defaultdict(list)
     for position, configuration in enumerate(plan.configurations):
         alike[signature(configuration.setup)].append(plan.runs_of(position))
-    groups = [Group(np.concatenate(runs), plan.setup(runs[0][0])) for runs in alike.values()]
+    members = [(np.concatenate(runs), plan.setup(runs[0][0])) for runs in alike.values()]
+    teams = machine.shared_out([(setup, len(own_runs(runs))) for runs, setup in members])
+    groups = [Group(*each, team) for each, team in zip(members, teams, strict=True)]
     return sorted(groups, key=lambda group: -least_bytes(group.setup))
 
 

@@ -2,15 +2,17 @@
 
 import importlib
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
 
 import jax
 import numpy as np
 
 from purejaxppo.devices import hosts
-from purejaxppo.devices.placement import Machine
-from purejaxppo.devices.programs import Compiler, Program, make_room
+from purejaxppo.devices.lowering import make_room
+from purejaxppo.devices.machine import Machine
+from purejaxppo.devices.placement import own_clients
+from purejaxppo.devices.programs import Compiler, Program, too_large
 from purejaxppo.plan import Plan
 from purejaxppo.settings.declarations import JobSettings
 from purejaxppo.storage.checkpoint import Arrays, Checkpoint, concatenate
@@ -21,8 +23,9 @@ from purejaxppo.sweep.groups import Group, check_checkpoint, check_host_memory, 
 from purejaxppo.sweep.live import Callback, LiveLog
 from purejaxppo.sweep.progress import ProgressBar
 from purejaxppo.sweep.saver import Kept, Saver
-from purejaxppo.sweep.scheduler import Scheduler
+from purejaxppo.sweep.scheduler import OutOfMemory, Scheduler
 from purejaxppo.system import signals
+from purejaxppo.system.collector import collecting_rarely
 
 _TICK_SECONDS = 0.25
 # Compiled programs take memory, so a sweep with more groups than this trains them in turns.
@@ -39,33 +42,31 @@ class Job:
         self.plan, self.folder, self.settings = plan, folder, settings
         self.checkpoint = stored or Checkpoint(len(plan))
         self.own_runs = hosts.own_runs(np.arange(len(plan)))
-        self.machine = Machine.local(settings.memory_limit, len(self.own_runs))
-        self.waiting = deque(groups := make_groups(plan))
+        self.machine = Machine.local(settings.memory_limit, len(self.own_runs), settings.devices)
+        self.waiting = deque(groups := make_groups(plan, self.machine))
         check_host_memory(plan, groups, saving=folder is not None, resuming=stored is not None)
         if stored and folder:
             check_checkpoint(stored, groups, folder.shown)
-        self.compiler = Compiler(self.machine)
+        self.compiler = Compiler()
         self.kept: Kept = {}  # policies that no folder holds
         self.seconds: dict[str, float] = {}
+        self._keeps_states_on_device = True
         self._new_rows: list[Arrays] = []
         self._new_kept: Kept = {}
 
     def compile_some(self) -> Programs:
         """Takes the next of the waiting groups, as many as the process has room for."""
-        record, began = self.plan.record, time.perf_counter()
-        episodes = record.eval_episodes if record.evaluations else None
+        began = time.perf_counter()
         compiling: dict[Group, Callable[[], Program] | None] = {}
-        with signals.interruptible():
+        with signals.interruptible(), collecting_rarely():
             while self.waiting and len(compiling) < _MOST_GROUPS_AT_ONCE:
                 if not make_room() and compiling:
                     break
                 runs = hosts.own_runs((group := self.waiting.popleft()).runs)
                 compiling[group] = None
                 if self._has_work(runs):
-                    compiling[group] = self.compiler.training(
-                        group.setup, group.shapes, len(runs), episodes
-                    )
-                    if self.machine.solo_workers(group.setup, len(runs)) > 4:
+                    compiling[group] = self._compile(group)
+                    if own_clients(group.machine, group.setup, len(runs)).count > 4:
                         break  # each of them holds a copy of the program
             importlib.import_module("purejaxppo.results.results")  # while the compiler works
             programs = {group: wait and wait() for group, wait in compiling.items()}
@@ -134,29 +135,57 @@ class Job:
     def _work(self, programs: Programs) -> Generator[None]:
         """Does this host's share of the sweep, and yields at each tick."""
         while programs:
-            scheduler = Scheduler(self._blocks(programs), self.machine, self._take)
-            try:
-                while not scheduler.finished:
-                    scheduler.work(_TICK_SECONDS)
-                    yield
-            finally:
-                scheduler.stop()
+            while (crowded := (yield from self._train(programs))) is not None:
+                self._narrow(programs, crowded)
             for group in programs:
                 runs = hosts.own_runs(group.runs)
                 yield from play_missing_scores(
                     self.plan, self.checkpoint, group, runs, self.compiler
                 )
-            del scheduler, programs  # so that their programs can be freed
+            del programs  # so that they can be freed
             programs = self.compile_some()
+
+    def _train(self, programs: Programs) -> Generator[None, None, Program | None]:
+        """To the end; or until a program runs out of memory, which it then returns."""
+        scheduler = Scheduler(self._blocks(programs), self._take)
+        try:
+            while not scheduler.finished:
+                scheduler.work(_TICK_SECONDS)
+                yield
+        except OutOfMemory as error:
+            return error.program
+        finally:
+            scheduler.stop()
+        return None
+
+    def _narrow(self, programs: Programs, crowded: Program) -> None:
+        """Frees the devices of all states, and from then on halves the blocks of `crowded`."""
+        self.checkpoint.move_to_host()
+        group = next(group for group, program in programs.items() if program is crowded)
+        width, began = crowded.size // len(group.machine.devices), time.perf_counter()
+        if width == 1 and not self._keeps_states_on_device:
+            raise too_large("more", group.machine)
+        self._keeps_states_on_device = False
+        programs[group] = self._compile(group, at_most=width // 2)()
+        self.compiler.seconds += time.perf_counter() - began
+
+    def _compile(self, group: Group, at_most: int | None = None) -> Callable[[], Program]:
+        record, runs = self.plan.record, len(hosts.own_runs(group.runs))
+        episodes = record.eval_episodes if record.evaluations else None
+        given = (group.machine, group.setup, group.shapes, runs, episodes, at_most)
+        return self.compiler.training(*given)
 
     def _blocks(self, programs: Programs) -> list[Block]:
         active = {group: program for group, program in programs.items() if program}
-        states = sum(len(hosts.own_runs(group.runs)) * group.state_bytes for group in active)
+        states: Counter[Machine] = Counter()
+        for group in active:
+            states[group.machine] += len(hosts.own_runs(group.runs)) * group.state_bytes
         working = max((program.device_bytes for program in active.values()), default=0)
-        # Twice, because a save keeps the states as they were. A CPU's memory is the host's.
-        fits = 2 * states / len(self.machine.devices) + working <= self.machine.memory
         blocks = []
         for group, program in active.items():
+            # Twice, because a save keeps the states as they were. A CPU's memory is the host's.
+            need = 2 * states[group.machine] / len(group.machine.devices) + working
+            fits = self._keeps_states_on_device and need <= group.machine.memory
             own = hosts.own_runs(group.runs)
             for runs in np.split(own, range(program.size, len(own), program.size)):
                 if self._has_work(runs):

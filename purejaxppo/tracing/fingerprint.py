@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
 
+from purejaxppo.backend.platform import compiling_for
 from purejaxppo.maths.randomness import keys_as_data
 
 # JAX caches a trace by the function's identity, so it misses an edit to a global or an attribute.
@@ -22,13 +23,18 @@ class Fingerprint(NamedTuple):
 
 def fingerprint(function: Callable, *args: Any) -> Fingerprint:
     """Of `function` on arguments of these shapes, with every constant that it reads."""
-    with jax.default_matmul_precision(None):  # the caller's choice, and no part of their code
+    # The precision and the device are the caller's choice, and no part of their code.
+    with jax.default_matmul_precision(None), compiling_for("cpu"):
         traced = jax.jit(lambda *args: function(*args)).trace(*args)
         constants = traced.jaxpr.consts
         if any(isinstance(constant, jax.core.Tracer) for constant in constants):
             return Fingerprint("", (object(),))  # inside the user's own `jit`: equal to no other
         text = traced.lower(lowering_platforms=("cpu",)).as_text()
     return Fingerprint(digest(text, constants), tuple(_callbacks(traced.jaxpr.jaxpr)))
+
+
+def calls_python(program: ClosedJaxpr) -> bool:
+    return bool(program.effects) or any(True for _ in _callbacks(program.jaxpr))
 
 
 def digest(*values: Any) -> str:

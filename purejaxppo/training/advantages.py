@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from purejaxppo.agent.agent import Agent, Inputs
+from purejaxppo.agent.agent import Agent
 from purejaxppo.algorithms.base import Algorithm
 from purejaxppo.algorithms.minibatch import Batch
 from purejaxppo.algorithms.problem import Rollout
+from purejaxppo.backend.branching import any_in_block
+from purejaxppo.backend.platform import on_cpu
 from purejaxppo.maths.normalize import standardize_advantages
-from purejaxppo.training.rollout import Envs, Trajectory
+from purejaxppo.training.rollout import Seen, Trajectory
 
 
 def sequence_length(algo: Algorithm, agent: Agent) -> int:
@@ -21,25 +23,39 @@ def sequence_length(algo: Algorithm, agent: Agent) -> int:
     return math.gcd(algo.rollout_steps, per_minibatch) if agent.is_recurrent else 1
 
 
-def critic_values(
-    algo: Algorithm, agent: Agent, trajectory: Trajectory, last: Envs
-) -> tuple[Array, Array]:
+def critic_values(algo: Algorithm, agent: Agent, trajectory: Trajectory) -> tuple[Array, Array]:
     """Of each step's observation and of the one that it led to, in units of `reward_scale`."""
 
-    def values_of(inputs: Inputs) -> Array:
-        return agent.run_critic(agent.critic, inputs)[0]
+    def values_of(seen: Seen) -> Array:
+        return agent.run_critic(agent.critic, agent.inputs(*seen))[0]
 
-    inputs, rollout = _rows(trajectory.inputs), trajectory.rollout
+    seen, rollout = as_rows(trajectory.seen), trajectory.rollout
     if trajectory.values is not None:
         values = trajectory.values
-    elif agent.architecture.kind("critic") == "mlp" and not isinstance(inputs.obs, dict):
-        values = values_of(inputs)
+    elif agent.architecture.kind("critic") == "mlp" and not _grows_as_floats(seen.obs):
+        values = values_of(seen)
     else:  # all at once, the activations would take far more memory than the batch itself
-        pieces = jax.tree.map(lambda x: x.reshape(algo.minibatches, -1, *x.shape[1:]), inputs)
+        pieces = jax.tree.map(lambda x: x.reshape(algo.minibatches, -1, *x.shape[1:]), seen)
         values = jax.lax.map(values_of, pieces)
     values = values.reshape(rollout.rewards.shape)
-    following = jnp.concatenate([values[1:], values_of(agent.inputs(last.obs, last.memory))[None]])
-    return values, jnp.where(rollout.truncated, trajectory.timeout_values, following)
+
+    # Mostly a step leads to the next one's observation. The others are at a time limit or the
+    # rollout's end, and are few: each round takes the first that is left in each environment.
+    time, envs = jnp.arange(len(values))[:, None], jnp.arange(values.shape[1])
+
+    def fill_in(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        missing, next_values = carry
+        first = missing.argmax(0)
+        found = values_of(jax.tree.map(lambda x: x[first, envs], trajectory.led_to))
+        return missing & (time != first), jnp.where(missing & (time == first), found, next_values)
+
+    timeouts = rollout.truncated & ~rollout.terminated & algo.bootstrap_timeouts
+    missing = timeouts | ((time == len(values) - 1) & ~rollout.ended)
+    next_values = jnp.where(rollout.ended, 0, jnp.roll(values, -1, 0))
+    _, next_values = jax.lax.while_loop(
+        lambda carry: any_in_block(carry[0]), fill_in, (missing, next_values)
+    )
+    return values, next_values
 
 
 def make_batch(
@@ -52,7 +68,9 @@ def make_batch(
     if scaled.value_targets is None:
         scaled = scaled.replace(value_targets=scaled.values + estimated)
 
-    inputs, length = trajectory.inputs, sequence_length(algo, agent)
+    steps, length = scaled.rewards.shape, sequence_length(algo, agent)
+    inputs = agent.inputs(*as_rows(trajectory.seen))
+    inputs = jax.tree.map(lambda x: x.reshape(*steps, *x.shape[1:]), inputs)
     if length > 1:
         ended = trajectory.rollout.ended
         inputs = inputs.replace(
@@ -63,12 +81,17 @@ def make_batch(
     batch = Batch(inputs, trajectory.samples, trajectory.policy, no_log_probs, *own)
     if length > 1:
         batch = jax.tree.map(lambda x: x.swapaxes(0, 1), batch)  # so that a sequence is in a row
-    batch = _rows(batch)
+    batch = as_rows(batch)
     if algo.normalize_advantages:
         batch = batch._replace(advantages=standardize_advantages(batch.advantages))
     return batch._replace(old_log_probs=batch.old.log_prob(batch.actions)), scaled
 
 
-def _rows(tree: Any) -> Any:
+def _grows_as_floats(obs: Any) -> bool:
+    stays = "f" if on_cpu() else "fb"  # see agent/bits.py
+    return any(x.dtype.kind not in stays for x in jax.tree.leaves(obs))
+
+
+def as_rows(tree: Any) -> Any:
     """[time, environment, ...] as [time * environment, ...]."""
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from purejaxppo.errors import InputError
-from purejaxppo.maths.normalize import compensated_add
 from purejaxppo.maths.randomness import is_key, keys_as_data
+from purejaxppo.maths.recurrence import compensated_add
 from purejaxppo.training.episodes import is_per_episode
 from purejaxppo.training.loop import GENERATOR, Setup, State, init, train
 

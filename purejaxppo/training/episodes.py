@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from purejaxppo.maths.normalize import running_sums
+from purejaxppo.maths.recurrence import running_sums
 
 FINAL_EPISODES = 100
 

@@ -10,7 +10,7 @@ from jax import Array
 
 from purejaxppo.agent.agent import Agent
 from purejaxppo.envs.task import Task
-from purejaxppo.maths.normalize import compensated_add
+from purejaxppo.maths.recurrence import compensated_add
 from purejaxppo.training.loop import GENERATOR, Setup, State, side_key
 from purejaxppo.training.rollout import Envs
 

@@ -18,18 +18,20 @@ from purejaxppo.algorithms.base import LOGGED, Algorithm, AlgorithmState, Metric
 from purejaxppo.algorithms.minibatch import minibatch_order
 from purejaxppo.algorithms.optimizers import has_own_rate
 from purejaxppo.algorithms.problem import Problem, Rollout
+from purejaxppo.backend.platform import on_cpu
 from purejaxppo.envs.task import Task
 from purejaxppo.maths.normalize import Moments
 from purejaxppo.maths.randomness import ROUNDS, draw_together, open_unit_interval
 from purejaxppo.tracing.fingerprint import code_version
 from purejaxppo.tracing.jit_cache import bounded_jit
 from purejaxppo.training import hooks
-from purejaxppo.training.advantages import critic_values, make_batch, sequence_length
+from purejaxppo.training.advantages import as_rows, critic_values, make_batch, sequence_length
 from purejaxppo.training.episodes import Episodes, info_metrics
 from purejaxppo.training.rollout import Envs, Trajectory, rollout
 
 # Named, so that a run does not depend on JAX's configured default.
 GENERATOR = "threefry2x32"
+_WIDE = 128  # numbers in an observation
 _FIT_NUMBERS = ("policy_loss", "value_loss", "actor_grad_norm", "critic_grad_norm")
 
 
@@ -64,7 +66,6 @@ class Experience(NamedTuple):
     """What a rollout gives for an update to learn from."""
 
     envs: Envs
-    obs_moments: Moments | None
     trajectory: Trajectory
     order: Array
 
@@ -116,7 +117,7 @@ def train(setup: Setup, state: State, num_updates: int) -> tuple[State, Metrics]
 def collect(setup: Setup, state: State) -> Experience:
     algo, agent = setup.algo, state.agent
     noise, env_keys, order = draw(algo, agent, _key(state.key, state.updates))
-    played = rollout(setup.task, setup.env_params, agent, state.envs, noise, env_keys, algo)
+    played = rollout(setup.task, setup.env_params, agent, state.envs, noise, env_keys)
     return Experience(*played, order)
 
 
@@ -124,13 +125,13 @@ def learn(
     algo: Algorithm, total_updates: Array, state: State, experience: Experience
 ) -> tuple[State, Metrics]:
     """The algorithm's `prepare`, the advantages, and its `update`."""
-    (envs, obs_moments, trajectory, order), agent = experience, state.agent
+    (envs, trajectory, order), agent = experience, state.agent
     remaining = jnp.maximum(total_updates - state.updates, 0) / total_updates
     progress = jnp.float32(jnp.minimum(state.updates, total_updates) / total_updates)
     algo, raw = schedules.at(algo, progress), trajectory.rollout
     keys = jax.random.split(jax.random.fold_in(_key(state.key, state.updates), 1))
 
-    values, next_values = critic_values(algo, agent, trajectory, envs)
+    values, next_values = critic_values(algo, agent, trajectory)
     shown = _times(agent.reward_scale, raw.replace(values=values, next_values=next_values))
     shown = shown.replace(rewards=raw.rewards)
     # These are there from the start, so that `fit` can be called in an algorithm's own `scan`.
@@ -161,7 +162,7 @@ def learn(
     metrics |= _diagnostics(algo, problem) | algo_metrics
 
     # The observation statistics move last, so the update saw the very inputs that the policy did.
-    agent = agent.replace(obs_moments=obs_moments)
+    agent = agent.replace(obs_moments=_moments_after(agent, trajectory))
     learned, _ = ravel_pytree(agent.replace(actions=None))
     unchanged = jnp.isfinite(learned.sum()) | (state.diverged_at > 0)
     return state.replace(
@@ -192,12 +193,27 @@ def _with_warm_moments(setup: Setup, agent: Agent, envs: Envs, key: Array) -> Ag
     if (before := agent.obs_moments) is None:
         return agent
     noise, env_keys, _ = draw(setup.algo, agent, key)
-    _, seen, _ = rollout(setup.task, setup.env_params, agent, envs, noise, env_keys, setup.algo)
+    _, trajectory = rollout(setup.task, setup.env_params, agent, envs, noise, env_keys)
+    seen = _moments_after(agent, trajectory)
     assert seen is not None
     if setup.init_from is not None:
         is_prepared = jnp.ndim(before.count) > 0  # by fine_tuning.py
         seen = settled_moments(agent, before, seen) if is_prepared else before
     return agent.replace(obs_moments=seen)
+
+
+def _moments_after(agent: Agent, trajectory: Trajectory) -> Moments | None:
+    if (moments := agent.obs_moments) is None:
+        return None
+
+    def sums(obs: Any) -> tuple[Array, Array]:
+        return moments.sums(agent.observations.features(obs))
+
+    obs, steps = trajectory.seen.obs, trajectory.rollout.rewards.size
+    # A CPU stores the floats that it sums, so wide observations go a step at a time.
+    if on_cpu() and agent.observations.size > _WIDE:
+        return moments.merge(steps, jax.tree.map(lambda x: x.sum(0), jax.lax.map(sums, obs)))
+    return moments.merge(steps, sums(as_rows(obs)))
 
 
 def draw(algo: Algorithm, agent: Agent, key: Array) -> tuple[Array, Array, Array]:

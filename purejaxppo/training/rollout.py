@@ -3,16 +3,14 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from purejaxppo.agent.agent import Agent, Inputs, Memories
+from purejaxppo.agent.agent import Agent, Memories
 from purejaxppo.algorithms.problem import Rollout
+from purejaxppo.backend.branching import replace_where
+from purejaxppo.backend.scan import scan_steps
 from purejaxppo.envs.task import Task
-from purejaxppo.maths.branching import replace_where
 from purejaxppo.maths.distributions import Distribution
-from purejaxppo.maths.normalize import Moments
-from purejaxppo.settings.declarations import LoopSettings
 
 
 class Envs(NamedTuple):
@@ -23,59 +21,63 @@ class Envs(NamedTuple):
     memory: Memories
 
 
+class Seen(NamedTuple):
+    """What `Agent.inputs` takes. The observations may be in a narrower dtype than the task's."""
+
+    obs: Any
+    memory: Memories
+
+
 class Trajectory(NamedTuple):
     """Every array is [time, environment, ...]."""
 
-    inputs: Inputs
     policy: Distribution
     samples: Array  # as drawn: clipping them would falsify their probabilities
     values: Array | None  # on a shared torso they come with the policy; else they come later
-    timeout_values: Array  # V(the episode's last observation) at a time limit, else 0
+    seen: Seen  # by each step
+    led_to: Seen  # before any reset
     rollout: Rollout
 
 
 def rollout(
-    task: Task,
-    env_params: Any,
-    agent: Agent,
-    envs: Envs,
-    noise: Array,
-    keys: Array,
-    settings: LoopSettings,
-) -> tuple[Envs, Moments | None, Trajectory]:
-    """One step for each row of `noise` and `keys`, which are drawn beforehand in bulk.
+    task: Task, env_params: Any, agent: Agent, envs: Envs, noise: Array, keys: Array
+) -> tuple[Envs, Trajectory]:
+    """One step for each row of `noise` and `keys`, which are drawn beforehand in bulk."""
 
-    The agent's observation statistics stay fixed meanwhile. Updated ones are returned.
-    """
-    moments = agent.obs_moments
-
-    def step(carry: tuple[Envs, Any], randomness: tuple[Array, Array]) -> tuple[Any, Trajectory]:
-        (envs, sums), (noise, keys) = carry, randomness
-        if moments is not None:
-            sums = jax.tree.map(jnp.add, sums, moments.sums(agent.observations.features(envs.obs)))
+    def step(carry: tuple[Envs, Any], randomness: tuple[Array, Array]) -> tuple[Any, Any]:
+        (envs, spares), (noise, keys) = carry, randomness
         inputs = agent.inputs(envs.obs, envs.memory)
         policy, actor_memory = agent.run_actor(agent.actor, inputs)
         # Unused values are not computed, so a separate critic with no memory is free here.
         values, critic_memory = agent.run_critic(agent.critic, inputs)
         memory, samples = {"actor": actor_memory, "critic": critic_memory}, policy.sample(noise)
         actions = agent.actions.to_env(samples)
-        result = task.step(keys, envs.state, actions, env_params)
+        result = task.step(keys, envs.state, actions, env_params, spares)
 
-        timeout_values = jnp.zeros_like(result.reward)
-        if settings.bootstrap_timeouts:
-            timeout_values = replace_where(
-                result.truncated & ~result.terminated,
-                lambda: agent.run_critic(agent.critic, agent.inputs(result.final_obs, memory))[0],
-                timeout_values,
-            )
+        outcome = (result.reward, result.terminated, result.truncated)
         ended = result.terminated | result.truncated
         next_memory = replace_where(ended, lambda: agent.initial_memory(len(ended)), memory)
-        ending = (result.terminated, result.truncated)
-        raw = Rollout(envs.obs, result.final_obs, actions, result.reward, *ending, result.info)
-        shared = values if agent.architecture.shared_torso else None
-        trajectory = Trajectory(inputs, policy, samples, shared, timeout_values, raw)
-        return (Envs(result.obs, result.state, next_memory), sums), trajectory
+        seen = Seen(envs.obs, envs.memory), Seen(compact(result.final_obs), memory)
+        needed = (policy, samples, values if agent.architecture.shared_torso else None, *seen)
+        following = Envs(compact(result.obs), result.state, next_memory)
+        return (following, result.spares), ((needed, outcome), (actions, result.info))
 
-    zeros = jnp.zeros(agent.observations.size, jnp.float32)
-    (envs, sums), trajectory = jax.lax.scan(step, (envs, (zeros, zeros)), (noise, keys))
-    return envs, moments and moments.merge(trajectory.rollout.rewards.size, sums), trajectory
+    def compact(obs: Any) -> Any:
+        if not task.observes_bits:
+            return obs
+        # Without the barrier, XLA would carry the floats from one step to the next.
+        return jax.lax.optimization_barrier(obs.astype(bool).reshape(len(obs), -1))
+
+    def as_given(obs: Any) -> Any:
+        if not task.observes_bits:
+            return obs
+        return obs.astype(envs.obs.dtype).reshape(*obs.shape[:-1], *envs.obs.shape[1:])
+
+    first = envs._replace(obs=compact(envs.obs))
+    agent = agent.for_rollout(first.obs)
+    (last, _), ((needed, outcome), (actions, info)) = scan_steps(
+        step, (first, task.spares(keys, env_params)), (noise, keys), task.is_light
+    )
+    *_, seen, led_to = needed
+    raw = Rollout(as_given(seen.obs), as_given(led_to.obs), actions, *outcome, info)
+    return last._replace(obs=as_given(last.obs)), Trajectory(*needed, raw)

@@ -28,10 +28,9 @@ def learned(env, algo, updates=60, **settings):
     return state.agent, metrics["episode_return"][-5:].mean()
 
 
-@pytest.mark.parametrize("for_cpu", [False, True])
-def test_the_cnn_is_scipy_s_correlation(for_cpu):
+def test_the_cnn_is_scipy_s_correlation(platform):
     observations = Observations((Part("image", (14, 17, 2)), Part("other", (3,))))
-    network = CNN(observations, MLP((), "tanh", for_cpu))
+    network = CNN(observations, MLP((), "tanh"))
     params = network.init(jax.random.key(0), observations.size, 2, 1.0)
     features = np.float32(np.random.default_rng(0).normal(size=(1, observations.size)))
     x = features[0, :-3].reshape(14, 17, 2)

@@ -6,6 +6,7 @@ import pytest
 
 import purejaxppo as pp
 from purejaxppo.config.expand import expand
+from purejaxppo.devices.machine import Machine
 from purejaxppo.plan import Plan
 from purejaxppo.settings.declarations import RecordSettings
 from purejaxppo.sweep.groups import make_groups
@@ -32,7 +33,7 @@ def test_lists_are_axes_and_only_shapes_and_switches_split_the_groups():
     )
     assert len({tuple(cell.columns.items()) for cell in found}) == 32
     assert {cell.columns["budget"] for cell in found} == {1000, 10**6}
-    groups = make_groups(Plan(found, RecordSettings()))
+    groups = make_groups(Plan(found, RecordSettings()), Machine.local(None, 1))
     assert [len(group.runs) for group in groups] == [24] * 4
     assert sorted(np.concatenate([group.runs for group in groups])) == list(range(96))
 

@@ -46,7 +46,9 @@ def replayed(env, params, time, qpos, qvel, actions):
         obs, state, reward, terminated, _ = env.step_env(key, state, action, params)
         return obs, reward, terminated, env.is_truncated(state, params)
 
-    return jax.jit(jax.vmap(step))(time, qpos, qvel, actions)
+    # On a CPU, MJX can hang in JAX's Cholesky if the batch is split over threads.
+    steps = (time, qpos, qvel, actions)
+    return jax.jit(lambda steps: jax.lax.map(lambda x: step(*x), steps, batch_size=200))(steps)
 
 
 @pytest.mark.parametrize("env_id", MUJOCO_IDS)
@@ -74,11 +76,24 @@ def test_in_any_pose_the_listed_pairs_touch_as_in_gymnasiums_model(env_id):
 @pytest.mark.slow
 @pytest.mark.parametrize("env_id", MUJOCO_IDS)
 def test_mjx_steps_as_gymnasium_does(env_id):
-    env, played = type(pp.make_env(env_id))("mjx"), played_in_gymnasium(env_id, 200)
-    obs, reward, terminated, truncated = replayed(env, env.default_params, *played[:4])
+    # Lying on the floor, they have the most contacts for the solver.
+    falls = {"terminate_when_unhealthy": False} if env_id in ("Hopper-v5", "Walker2d-v5") else {}
+    env, played = pp.make_env(env_id, engine="mjx"), played_in_gymnasium(env_id, 1000, **falls)
+    params = env.default_params.replace(**falls)
+    obs, reward, terminated, truncated = replayed(env, params, *played[:4])
     np.testing.assert_allclose(obs, played[4], atol=1e-3, rtol=1e-3)  # it computes in float32
     np.testing.assert_allclose(reward, played[5], atol=1e-3)
     np.testing.assert_array_equal((terminated, truncated), played[6:])
+
+
+@pytest.mark.slow
+def test_on_mjx_a_simulation_that_diverges_goes_back_to_the_model_s_pose():
+    env = pp.make_env("InvertedPendulum-v5", engine="mjx")
+    speeds = np.float32([[0.1, 0], [1e20, 1e20]])
+    obs, *_ = replayed(
+        env, env.default_params, np.int32([0, 0]), 0 * speeds, speeds, np.zeros((2, 1))
+    )
+    assert obs[0, 2] == pytest.approx(0.1, abs=0.02) and np.abs(obs[1]).max() < 0.01
 
 
 @pytest.mark.slow

@@ -2,7 +2,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from purejaxppo.maths.normalize import Moments, running_sums, standardize_advantages
+from purejaxppo.maths.normalize import Moments, standardize_advantages
+from purejaxppo.maths.recurrence import running_sums
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-8, 0), (1e8, 0), (1, 1e4)])

@@ -10,8 +10,9 @@ import pytest
 
 import purejaxppo as pp
 from purejaxppo.devices import placement
+from purejaxppo.devices.cpu_clients import Copies
+from purejaxppo.devices.machine import Machine
 from purejaxppo.devices.programs import Compiler
-from purejaxppo.devices.solo import Solo
 from purejaxppo.sweep import scheduler
 from purejaxppo.sweep.block import Block
 from purejaxppo.training.chunk import carry_shapes
@@ -32,8 +33,8 @@ def accelerator(monkeypatch):
     """Place runs as on an accelerator: all side by side, as far as its memory allows."""
 
     def pretend(memory):
-        machine = placement.Machine(tuple(jax.local_devices()), False, 1, memory, 1)
-        monkeypatch.setattr(placement.Machine, "local", lambda limit, runs: machine)
+        machine = Machine(tuple(jax.local_devices()), False, 1, memory, 1)
+        monkeypatch.setattr(Machine, "local", lambda *_: machine)
         return machine
 
     return pretend
@@ -137,11 +138,11 @@ def small(**settings):
 
 
 def build(setup, runs, machine):
-    return Compiler(machine).training(setup, carry_shapes(setup), runs, None)()
+    return Compiler().training(machine, setup, carry_shapes(setup), runs, None)()
 
 
 def test_device_memory_does_not_depend_on_the_budget():
-    machine = placement.Machine.local(None, 2)
+    machine = Machine.local(None, 2)
     short, long = (build(small(steps=steps), 1, machine) for steps in (1e6, 1e9))
     assert short.device_bytes == long.device_bytes > 0
 
@@ -155,6 +156,42 @@ def test_a_sweep_too_large_for_the_device_runs_in_waves(accelerator):
     np.testing.assert_allclose(run(seeds=10, updates=3).curves, expected.curves, 1e-2, 1e-5)
 
 
+def out_of_memory():
+    return jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate")
+
+
+def test_a_block_that_runs_out_of_memory_goes_on_narrower(accelerator, monkeypatch):
+    accelerator(10**9)
+    expected, sizes, train = run(seeds=10, updates=3), [], Block.train
+
+    def crowded(block, updates):
+        sizes.append(block.program.size)
+        if len(sizes) > 1 and block.program.size > 4:
+            raise out_of_memory()
+        return train(block, 1)
+
+    monkeypatch.setattr(Block, "train", crowded)
+    np.testing.assert_allclose(run(seeds=10, updates=3).curves, expected.curves, 1e-2, 1e-5)
+    assert sorted(set(sizes)) == [2, 5, 10] and sizes.count(2) == 5 * 2
+
+
+def test_a_program_that_runs_out_of_memory_in_the_compiler_is_made_narrower(
+    accelerator, monkeypatch
+):
+    compile_, most = jax.stages.Lowered.compile, 5
+
+    def crowded(lowered):
+        if jax.tree.leaves(lowered.args_info)[0].shape[0] > most:
+            raise out_of_memory()
+        return compile_(lowered)
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", crowded)
+    assert build(small(), 10, accelerator(10**9)).size == 5
+    most = 0
+    with pytest.raises(pp.InputError, match="One run needs more"):
+        build(small(), 2, accelerator(10**9))
+
+
 def test_a_run_too_large_for_the_device_is_refused(tmp_path):
     with pytest.raises(pp.InputError, match="One run needs"):
         run(memory_limit=1e-6, out=tmp_path)
@@ -164,19 +201,24 @@ def test_a_run_too_large_for_the_device_is_refused(tmp_path):
 @pytest.mark.parametrize("cores", [1, 2, 16])
 @pytest.mark.parametrize("runs", [1, 3, 10, 32, 101, 1000])
 def test_every_core_gets_a_block_and_few_lanes_are_idle(cores, runs):
-    width = placement.Machine((None,), True, cores, 10**9, runs).width(small(), runs)
+    width = placement.block_width(Machine((None,), True, cores, 10**9, runs), small(), runs)
     blocks = -(-runs // width)
     assert blocks >= min(cores, runs) and blocks * width <= 1.07 * runs
 
 
 @pytest.mark.parametrize(("runs", "in_all", "width"), [(3, 12, 3), (12, 12, 6), (2, 2, 1)])
 def test_runs_that_call_the_host_share_as_few_blocks_as_fill_the_cores(runs, in_all, width):
-    machine = placement.Machine((None,), True, 2, 10**9, in_all)
-    assert machine.width(pp.make_setup("Reacher-v5", "ppo-clip", preset="paper"), runs) == width
+    machine = Machine((None,), True, 2, 10**9, in_all)
+    assert (
+        placement.block_width(
+            machine, pp.make_setup("Reacher-v5", "ppo-clip", preset="paper"), runs
+        )
+        == width
+    )
 
 
 def test_blocks_train_at_the_same_time(monkeypatch):
-    monkeypatch.setattr(placement, "usable_cores", lambda: 2)
+    monkeypatch.setattr("purejaxppo.devices.machine.usable_cores", lambda: 2)
     meeting, train = threading.Barrier(2, timeout=60), Block.train
 
     def after_meeting(*args):
@@ -188,11 +230,11 @@ def test_blocks_train_at_the_same_time(monkeypatch):
 
 
 def test_large_operations_keep_to_their_worker_s_core_and_give_the_same_run(monkeypatch):
-    monkeypatch.setattr(placement, "usable_cores", lambda: 2)
+    monkeypatch.setattr("purejaxppo.devices.machine.usable_cores", lambda: 2)
     monkeypatch.setattr(scheduler, "CPU_CHUNK_SECONDS", 0)
     usual, environment = run(seeds=2, evaluations=2), dict(os.environ)
     monkeypatch.setattr(placement, "_CPU_SPLIT_FROM", 0)
-    on_own_clients = isinstance(build(small(), 2, placement.Machine.local(None, 2)).advance, Solo)
+    on_own_clients = isinstance(build(small(), 2, Machine.local(None, 2)).advance, Copies)
     assert on_own_clients == (jax.default_backend() == "cpu")
     assert_same_results(run(seeds=2, evaluations=2), usual)
     assert os.environ == environment
@@ -286,6 +328,28 @@ def test_a_mean_over_many_updates_is_exact():
     assert results.aggregate().iqm[0] == 5 and (results.curves.episode_return == 5).all()
 
 
+def test_between_checkpoints_only_counts_of_episodes_leave_the_device(accelerator, monkeypatch):
+    accelerator(10**9)
+    monkeypatch.setattr(scheduler, "ACCELERATOR_CHUNK_SECONDS", 0)
+    read, train, asarray = set(), Block.train, np.asarray
+
+    def watched(block, updates):
+        seen = []
+        with monkeypatch.context() as patch:
+            for name in ("array", "asarray"):
+                patch.setattr(np, name, lambda x, *a, **k: seen.append(x) or asarray(x, *a, **k))
+            report, rate = train(block, updates)
+        if report.updates[0] < 3:
+            assert all(isinstance(x, jax.Array) for x in report.states.values())
+            read.update(k for k, x in report.states.items() if any(x is y for y in seen))
+        return report, rate
+
+    monkeypatch.setattr(Block, "train", watched)
+    run(seeds=10, updates=3)
+    others = {name for name in read if "episodes" not in name}
+    assert others == {"state/updates", "state/diverged_at"}
+
+
 def test_a_block_s_state_stays_on_its_device_between_chunks(monkeypatch):
     monkeypatch.setattr(scheduler, "CPU_CHUNK_SECONDS", 0)
     kinds, train = [], Block.train
@@ -301,7 +365,7 @@ def test_a_block_s_state_stays_on_its_device_between_chunks(monkeypatch):
 
 def test_a_block_whose_task_keeps_host_state_stays_with_one_worker(monkeypatch):
     monkeypatch.setattr(scheduler, "CPU_CHUNK_SECONDS", 0)
-    monkeypatch.setattr(placement, "usable_cores", lambda: 2)
+    monkeypatch.setattr("purejaxppo.devices.machine.usable_cores", lambda: 2)
     workers, train, env = set(), Block.train, Constant()
     env.keeps_host_state = True
 

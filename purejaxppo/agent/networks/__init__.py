@@ -17,7 +17,7 @@ ROLES = ("actor", "critic")
 KEYWORDS = {"actor": "network", "critic": "critic_network"}
 SHAPING_SETTINGS = (
     *("network", "hidden_sizes", "critic_hidden_sizes", "activation"),
-    *("layer_norm", "shared_torso", "critic_network", "critic_only"),
+    *("layer_norm", "shared_torso", "critic_network", "critic_only", "precision"),
 )
 
 
@@ -33,7 +33,7 @@ class Architecture:
     shared_torso: bool = False
     critic_network: Any = field(default=None, compare=False)
     critic_only: tuple[str, ...] = ()
-    for_cpu: bool = False
+    precision: str = "float32"
     # For each role, what stands for its network in comparisons: a name, or a module's fingerprint.
     identities: tuple[Any, ...] = ()
 
@@ -75,7 +75,7 @@ class Architecture:
         kind, seen = self.kind(role), self.seen_by(role, observations)
         if role == "critic" and self.shared_torso:
             return self.feed_forward(seen, self.critic_hidden_sizes or (), "mlp")
-        sizes, head = self._sizes(role), MLP((), self.activation, self.for_cpu)
+        sizes, head = self._sizes(role), MLP((), self.activation)
         if not isinstance(kind, str):
             return OwnModule(kind, seen, head, self.identities[ROLES.index(role)])
         if kind == "gru":
@@ -85,7 +85,7 @@ class Architecture:
     def feed_forward(
         self, observations: Observations, sizes: tuple[int, ...], kind: str | None = None
     ) -> Network:
-        dense = MLP(sizes, self.activation, self.for_cpu, self.layer_norm)
+        dense = MLP(sizes, self.activation, self.layer_norm, self.precision)
         is_cnn = (kind or _feed_forward_for(observations)) == "cnn"
         return CNN(observations, dense) if is_cnn else dense
 

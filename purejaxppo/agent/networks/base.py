@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from purejaxppo.maths.branching import where_rows
+from purejaxppo.backend.branching import where_rows
 
 Params = Any
 Memory = Any

@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from purejaxppo.agent.networks.base import Memory, Network, Params
-from purejaxppo.agent.networks.mlp import MLP, RELU_GAIN, new_layers, shifted
+from purejaxppo.agent.networks.mlp import MLP, RELU_GAIN, linear, new_layers, shifted
 from purejaxppo.agent.spaces import Observations, Part
+from purejaxppo.backend.platform import on_cpu
 
 _SMALL_SIDE = 12  # an image is halved until its shorter side is no longer than this
 _FEWEST_CHANNELS, _MOST_CHANNELS = 16, 64
@@ -55,11 +56,11 @@ class CNN(Network):
         return {"images": stacks, "dense": self.dense.init(keys[0], inputs, outputs, output_gain)}
 
     def torso(self, params: Params, features: Array, memory: Memory) -> tuple[Array, Memory]:
-        parts = self.observations.split(features)
+        parts = self.observations.split(features.astype(self.dense.precision))
         for image, stack in zip(self.observations.images, params["images"], strict=True):
             x = parts[image.name].reshape(len(features), *image.shape[:2], -1)
             for convolution, layer in zip(convolutions(image), stack, strict=True):
-                x = jax.nn.relu(self._convolve(x, convolution, layer))
+                x = jax.nn.relu(_convolve(convolution, layer, x))
             parts[image.name] = x
         joined = jnp.concatenate([x.reshape(len(x), -1) for x in parts.values()], axis=1)
         return self.dense.torso(params["dense"], joined, memory)
@@ -67,33 +68,34 @@ class CNN(Network):
     def head(self, params: Params, features: Array) -> Array:
         return self.dense.head(params["dense"], features)
 
-    def _convolve(self, x: Array, convolution: Convolution, layer: Params) -> Array:
-        size, stride, inputs, (height, width, channels) = convolution
-        if not self.dense.for_cpu:
-            kernel = layer["weight"].reshape(size, size, -1, channels)
-            axes = ("NHWC", "HWIO", "NHWC")
-            strides = (stride, stride)
-            return shifted(
-                layer,
-                jax.lax.conv_general_dilated(x, kernel, strides, "VALID", dimension_numbers=axes),
-            )
-        # XLA's CPU convolution is slow, above all its gradient, so this is a product with patches.
-        rows, columns, down = np.ogrid[:height, :width, :size]
-        starts = ((rows * stride + down) * x.shape[2] + columns * stride) * x.shape[3]
-        # Each line of a patch lies in one piece in memory. The barriers keep it one plain copy.
-        lines = jax.lax.gather(
-            jax.lax.optimization_barrier(x.reshape(len(x), -1)),
-            starts.reshape(-1, 1),
-            jax.lax.GatherDimensionNumbers((0, 2), (), (1,)),
-            (len(x), inputs // size),
-            mode="promise_in_bounds",
-        )
-        patches = jax.lax.optimization_barrier(lines.reshape(-1, inputs))
-        return self.dense.linear(layer, patches).reshape(len(x), height, width, channels)
-
     @property
     def activations(self) -> int:
         layers = [layer for image in self.observations.images for layer in convolutions(image)]
         return self.dense.activations + sum(
             math.prod(layer.result[:2]) * (layer.inputs + layer.result[2]) for layer in layers
         )
+
+
+def _convolve(convolution: Convolution, layer: Params, x: Array) -> Array:
+    size, stride, inputs, (height, width, channels) = convolution
+    if not on_cpu():
+        kernel = layer["weight"].reshape(size, size, -1, channels).astype(x.dtype)
+        axes = ("NHWC", "HWIO", "NHWC")
+        strides = (stride, stride)
+        return shifted(
+            layer,
+            jax.lax.conv_general_dilated(x, kernel, strides, "VALID", dimension_numbers=axes),
+        )
+    # XLA's CPU convolution is slow, above all its gradient, so this is a product with patches.
+    rows, columns, down = np.ogrid[:height, :width, :size]
+    starts = ((rows * stride + down) * x.shape[2] + columns * stride) * x.shape[3]
+    # Each line of a patch lies in one piece in memory. The barriers keep it one plain copy.
+    lines = jax.lax.gather(
+        jax.lax.optimization_barrier(x.reshape(len(x), -1)),
+        starts.reshape(-1, 1),
+        jax.lax.GatherDimensionNumbers((0, 2), (), (1,)),
+        (len(x), inputs // size),
+        mode="promise_in_bounds",
+    )
+    patches = jax.lax.optimization_barrier(lines.reshape(-1, inputs))
+    return linear(layer, patches, x.dtype).reshape(len(x), height, width, channels)

@@ -3,13 +3,15 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from purejaxppo.agent.networks.base import Memory, Network, Params
-from purejaxppo.agent.networks.cpu_matmul import cpu_matmul
+from purejaxppo.backend.kernels import FEW_INPUTS, affine
+from purejaxppo.backend.platform import is_bound_by_bytes
 from purejaxppo.maths.randomness import draw_together
 
 RELU_GAIN = 2**0.5
@@ -19,8 +21,8 @@ RELU_GAIN = 2**0.5
 class MLP(Network):
     hidden_sizes: tuple[int, ...]
     activation: str
-    for_cpu: bool = False  # changes the speed and the rounding, not the function
     layer_norm: bool = False
+    precision: str = "float32"  # of the hidden layers; the outputs are always float32
 
     def init(self, key: Array, inputs: int, outputs: int, output_gain: float) -> Params:
         shapes = list(itertools.pairwise([inputs, *self.hidden_sizes, outputs]))
@@ -37,26 +39,41 @@ class MLP(Network):
             if self.activation == "tanh"
             else getattr(jax.nn, self.activation.replace("-", "_"))
         )
+
+        def hidden(layer: Params, x: Array) -> Array:
+            return activate(linear(layer, x, self.precision))
+
         for layer in params[:-1]:
-            inputs = activate(self.linear(layer, inputs))
+            # From a few inputs, a GPU computes a layer again sooner than it reads it back.
+            is_cheap = inputs.shape[1] <= FEW_INPUTS and is_bound_by_bytes()
+            inputs = (jax.checkpoint(hidden) if is_cheap else hidden)(layer, inputs)
         return inputs, memory
 
     def head(self, params: Params, features: Array) -> Array:
-        return self.linear(params[-1], features)
+        return linear(params[-1], features)
 
-    def linear(self, layer: Params, x: Array) -> Array:
-        return shifted(layer, (cpu_matmul if self.for_cpu else jnp.matmul)(x, layer["weight"]))
+    def rounded(self, params: Params) -> Params:
+        return jax.tree.map(lambda x: x.astype(self.precision), params)
 
     @property
     def activations(self) -> int:
         return sum(self.hidden_sizes)
 
 
+def linear(layer: Params, x: Array, dtype: Any = jnp.float32) -> Array:
+    weight, bias = layer["weight"], layer["bias"].astype(dtype)
+    if "scale" in layer:
+        return shifted(layer, affine(x, weight, jnp.zeros_like(bias)))
+    return affine(x, weight, bias)
+
+
 def shifted(layer: Params, x: Array) -> Array:
     """Plus the bias; in a layer with a `scale`, after LayerNorm (arXiv 1607.06450)."""
     if "scale" in layer:
-        x = layer["scale"] * jax.nn.standardize(x, epsilon=1e-5)
-    return x + layer["bias"]
+        x = jax.nn.standardize(jnp.float32(x), epsilon=1e-5).astype(x.dtype) * layer[
+            "scale"
+        ].astype(x.dtype)
+    return x + layer["bias"].astype(x.dtype)
 
 
 def new_layers(key: Array, shapes: Sequence[tuple[int, int]], gains: Sequence[float]) -> Params:

@@ -11,8 +11,9 @@ from flax import struct
 from gymnax.environments import environment, spaces
 from jax import Array
 
+from purejaxppo.backend.platform import on_cpu
 from purejaxppo.envs.mujoco.model import Simulation, load_model
-from purejaxppo.errors import unknown
+from purejaxppo.errors import InputError, unknown
 
 Physics = dict[str, Array]  # qpos, qvel and the task's `readings`, as MuJoCo names them
 
@@ -35,9 +36,8 @@ class MujocoEnv(environment.Environment):
     def __init__(self, engine: str | None = None) -> None:
         if engine not in (None, "c", "mjx"):
             raise unknown("engine", engine, ["c", "mjx"])
-        self.engine = engine or ("c" if jax.default_backend() == "cpu" else "mjx")
-        self.calls_host = self.engine == "c"
-        self._engine = importlib.import_module(f"{__package__}.{self.engine}_engine")
+        self.engine = engine
+        self.calls_host = engine != "mjx"  # on a CPU, which is where it is asked
 
     def observation(self, physics: Physics) -> Array:
         raise NotImplementedError
@@ -88,7 +88,11 @@ class MujocoEnv(environment.Environment):
 
     def _simulate(self, state: MujocoState, ctrl: Array, frames: int) -> Physics:
         simulation = Simulation(self.model_file, frames, ("qpos", "qvel", *self.readings))
-        return self._engine.simulate(simulation, state.qpos, state.qvel, ctrl)
+        if self.engine == "c" and not on_cpu():
+            raise InputError('engine="c" runs on a CPU only; leave it out, or set devices="cpu".')
+        name = self.engine or ("c" if on_cpu() else "mjx")
+        engine = importlib.import_module(f"{__package__}.{name}_engine")
+        return engine.simulate(simulation, state.qpos, state.qvel, ctrl)
 
 
 def centred_uniform(key: Array, shape: tuple[int, ...]) -> Array:

@@ -15,6 +15,7 @@ with contextlib.redirect_stdout(io.StringIO()):  # Warp greets whoever imports i
     from mujoco_playground import registry
 
 _PRIVILEGED = "privileged_state"
+_PRECISION = "highest"  # as Playground advises: a GPU's default of 10 bits upsets its physics
 
 
 def ids() -> list[str]:
@@ -52,13 +53,15 @@ class Playground(environment.Environment):
         return environment.EnvParams(self.episode_length // self.action_repeat)
 
     def reset_env(self, key: Array, params: Any) -> tuple[Array, PlaygroundState]:
-        inner = self.task.reset(key)
+        with jax.default_matmul_precision(_PRECISION):
+            inner = self.task.reset(key)
         return self._observed(inner), PlaygroundState(time=0, inner=inner)
 
     def step_env(self, key: Array, state: PlaygroundState, action: Array, params: Any) -> tuple:
         inner, reward, terminated = jax.tree.map(lambda x: x, state.inner), 0, False  # it is edited
         for _ in range(self.action_repeat):
-            inner = self.task.step(inner, action)
+            with jax.default_matmul_precision(_PRECISION):
+                inner = self.task.step(inner, action)
             reward, terminated = reward + inner.reward, terminated | (inner.done > 0)
         state = PlaygroundState(time=state.time + 1, inner=inner)
         return self._observed(inner), state, reward, terminated, inner.metrics

@@ -1,8 +1,8 @@
-"""Runs a compiled program on the calling thread alone.
+"""Gives a CPU program cores of its own.
 
 XLA's CPU client splits every large matrix product over all the cores. When each core already has
-its own runs to train, that only moves data between their caches, and costs a tenth of the speed.
-No compiler option turns it off, so each worker gets a client whose thread pool has one thread.
+its own work, that only moves data between their caches, and costs a tenth of the speed. No compiler
+option turns it off, so each worker gets a client with a small thread pool.
 """
 
 import functools
@@ -25,7 +25,7 @@ _POOL_SIZE = "PJRT_NPROC"  # XLA reads it when it makes a client
 _environment_lock = threading.Lock()
 
 
-class Solo:
+class Copies:
     """A program compiled for each of several clients. A call takes a copy that is free."""
 
     def __init__(self, copies: Iterable[Callable]) -> None:
@@ -42,13 +42,14 @@ class Solo:
 
 
 @functools.cache
-def solo_device(worker: int) -> jax.Device:
+def own_devices(worker: int, count: int) -> tuple[jax.Device, ...]:
+    """`count` devices that work on one thread each."""
     with _environment_lock:
         before = os.environ.get(_POOL_SIZE)
         os.environ[_POOL_SIZE] = "1"
         try:
-            client: Any = make_cpu_client(asynchronous=False, num_devices=1)
-            return client.devices()[0]
+            client: Any = make_cpu_client(asynchronous=False, num_devices=count)
+            return tuple(client.devices())
         finally:
             del os.environ[_POOL_SIZE]
             if before is not None:

@@ -7,20 +7,26 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from purejaxppo.backend.platform import on_cpu
+
 T = TypeVar("T")
 
 
-def replace_where(mask: Array, make: Callable[[], T], current: T) -> T:
+def replace_where(mask: Array, make: Callable[[], T], current: T, costly: bool = False) -> T:
     """`current`, with the rows picked by `mask` taken from `make()`.
 
     A CPU calls `make` only if some row is picked. On an accelerator a branch makes the device wait
-    for the host, so it is always called there.
+    for the host, so it is always called there, unless it is `costly`.
     """
+
+    def replaced() -> T:
+        return where_rows(mask, make(), current)
 
     if not jax.tree.leaves(current):
         return current
-    needed = jax.lax.platform_dependent(mask, cpu=_any, default=lambda _: jnp.bool(True))
-    return jax.lax.cond(_any(needed), lambda: where_rows(mask, make(), current), lambda: current)
+    if costly or on_cpu():
+        return jax.lax.cond(any_in_block(mask), replaced, lambda: current)
+    return replaced()
 
 
 def where_rows(mask: Array, picked: T, others: T) -> T:
@@ -30,11 +36,11 @@ def where_rows(mask: Array, picked: T, others: T) -> T:
 
 
 @jax.custom_batching.custom_vmap
-def _any(flags: Array) -> Array:
+def any_in_block(flags: Array) -> Array:
+    """Under `vmap`, one answer for all runs. With an answer each, both branches would be run."""
     return flags.any()
 
 
-@_any.def_vmap
+@any_in_block.def_vmap
 def _any_across_runs(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    # One answer for all runs. With an answer each, `vmap` would run both branches every time.
-    return _any(flags), False
+    return any_in_block(flags), False
