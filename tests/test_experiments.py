@@ -25,6 +25,7 @@ def test_flop_counts_match_a_count_by_hand():
     [
         (["experiments.benchmark", "quick", "--rounds=1"], "quick.md", "command line"),
         (["experiments.benchmark.costs", "--quick"], "costs.md", "plotting"),
+        (["experiments.benchmark.precision", "--quick"], "precision.md", "CartPole-v1"),
     ],
 )
 def test_the_benchmarks_run(tmp_path, arguments, table, row):

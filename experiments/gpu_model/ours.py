@@ -31,7 +31,7 @@ def rollout_cost(setup: Setup, unknown_trips: int = 1) -> Cost:
 
     def played(setup: Setup, state: pp.State) -> tuple:
         envs, trajectory, _ = collect(setup, state)
-        return envs, trajectory._replace(rollout=trajectory.rollout.rewards)
+        return envs, trajectory[:-1], trajectory.rollout.rewards
 
     program = compile_offline(trace(played, (setup, state), h100s(), 1).lower())
     meter = Meter(program.as_text(), unknown_trips)
@@ -65,7 +65,10 @@ def mjx() -> list[dict]:
 
     rows = []
     # The solver's rounds for the slowest of 1,024 falling Hoppers: on average 3.6 and 4.6.
-    limits = {"our limits": (mjx_engine.solver_limits, 4), "Gymnasium's limits": (lambda _: {}, 5)}
+    limits: dict[str, Any] = {
+        "our limits": (mjx_engine.solver_limits, 4),
+        "Gymnasium's limits": (lambda _: {}, 5),
+    }
     for name, (mjx_engine.solver_limits, rounds) in limits.items():
         env = pp.make_env("Hopper-v5")  # as an object, it is traced anew
         setup = pp.make_setup(env, num_envs=ENVIRONMENTS, rollout_steps=1, minibatches=1)

@@ -1,7 +1,8 @@
 """The actor and the critic, with all that they need to work on raw observations."""
 
 import functools
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -51,24 +52,17 @@ class Agent(struct.PyTreeNode):
 
     def act(self, obs: Any, key: Array | None = None) -> Array:
         """The greedy action for one raw observation or a batch. With `key`, a sampled one."""
-        if jax.tree.leaves(self.network("actor").initial_memory()):
-            raise InputError(
-                "This policy has a memory, so use `action, memory = policy.step(obs, memory)`, "
-                "with memory=None at the start of an episode."
-            )
-        return self.step(obs, None, key)[0]
+        return _act(self, _as_arrays(obs), _checked(key))
 
     def step(
         self, obs: Any, memory: Memories | None = None, key: Array | None = None
     ) -> tuple[Array, Memories]:
         """As `act`, with the memory for the next step. An episode starts with None."""
-        if isinstance(key, int):
-            raise InputError(f"key must be a JAX key, such as jax.random.key({key}).")
-        return self._on_batch(_step, self._completed(obs), memory, key)
+        return _step(self, _as_arrays(obs), memory, _checked(key))
 
     def value(self, obs: Any, memory: Memories | None = None) -> Array:
         """The critic's estimate of the discounted return, in the environment's reward units."""
-        return self._on_batch(_value, obs, memory)
+        return _value(self, _as_arrays(obs), memory)
 
     def initial_memory(self, *batch_shape: int) -> Memories:
         """What None stands for in `step`: as arrays, for a `scan` or to clear some of a batch."""
@@ -227,7 +221,9 @@ class Agent(struct.PyTreeNode):
         hidden = set(self.observations.parts) - set(seen.parts)
         return {part.name: np.zeros(lead + part.shape, np.float32) for part in hidden} | given
 
-    def _on_batch(self, function: Any, obs: Any, memory: Memories | None, *rest: Any) -> Any:
+    def _on_batch(
+        self, function: Callable[[Inputs], Any], obs: Any, memory: Memories | None
+    ) -> Any:
         batch, lead = self.observations.as_batch(obs)
         if memory is not None:
             blank = jax.eval_shape(lambda: self.initial_memory(*lead))
@@ -236,7 +232,7 @@ class Agent(struct.PyTreeNode):
                     "memory must be None, or what `step` returned for as many observations."
                 )
             memory = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(lead) :]), memory)
-        result = function(self, batch, memory, *rest)
+        result = function(self.inputs(batch, memory))
         return jax.tree.map(lambda x: x.reshape(lead + x.shape[1:]), result)
 
 
@@ -285,14 +281,47 @@ def _feature_size(architecture: Architecture, observations: Observations, body: 
     return jax.eval_shape(features, body).shape[1]
 
 
+def _as_arrays(obs: Any) -> Any:
+    """Lists of numbers, which `jit` would take as so many arguments."""
+
+    def is_list(x: Any) -> bool:
+        return isinstance(x, list)
+
+    def as_array(x: Any) -> Any:
+        return x if isinstance(x, Array | np.ndarray) else jnp.asarray(x)
+
+    return jax.tree.map(as_array, obs, is_leaf=is_list)
+
+
+def _checked(key: Any) -> Any:
+    if isinstance(key, int):
+        raise InputError(f"key must be a JAX key, such as jax.random.key({key}).")
+    return key
+
+
+# With the checks and the reshaping inside, a call on one observation is a single dispatch.
+@bounded_jit(programs=32)
+def _act(agent: Agent, obs: Any, key: Array | None) -> Array:
+    if jax.tree.leaves(agent.network("actor").initial_memory()):
+        raise InputError(
+            "This policy has a memory, so use `action, memory = policy.step(obs, memory)`, "
+            "with memory=None at the start of an episode."
+        )
+    return inspect.unwrap(_step)(agent, obs, None, key)[0]
+
+
 @bounded_jit(programs=32)
 def _step(agent: Agent, obs: Any, memory: Memories | None, key: Array | None) -> tuple:
-    inputs, head = agent.inputs(obs, memory), getattr(agent.actions, "head", None)
+    def step(inputs: Inputs) -> tuple[Array, Memories]:
+        actions, kept = agent.choose(inputs, key)
+        return actions, {"actor": kept, "critic": agent.run_critic(agent.critic, inputs)[1]}
+
+    head = getattr(agent.actions, "head", None)
     with code_version(None if head is None or isinstance(head.identity, str) else head.identity):
-        actions, actor_memory = agent.choose(inputs, key)
-    return actions, {"actor": actor_memory, "critic": agent.run_critic(agent.critic, inputs)[1]}
+        return agent._on_batch(step, agent._completed(obs), memory)
 
 
 @bounded_jit(programs=32)
 def _value(agent: Agent, obs: Any, memory: Memories | None) -> Array:
-    return agent.run_critic(agent.critic, agent.inputs(obs, memory))[0] * agent.reward_scale
+    values = agent._on_batch(lambda inputs: agent.run_critic(agent.critic, inputs)[0], obs, memory)
+    return values * agent.reward_scale

@@ -155,8 +155,8 @@ class Algorithm(LoopSettings):
         stoppable = ROLES if self.shared_torso else ROLES[:1]
         first, *others = losses
         if others and core_axis.value:  # no loss reads another's learners
-            halves = side_by_side(descend_on(first), descend_on(*others))
-            learners, numbers = (a | b for a, b in zip(*halves, strict=True))
+            one, other = side_by_side(descend_on(first), descend_on(*others))
+            learners, numbers = one[0] | other[0], one[1] | other[1]
         else:
             learners, numbers = descend_on(*losses)()
         for name, learner in learners.items():

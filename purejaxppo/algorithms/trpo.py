@@ -33,9 +33,10 @@ class TRPO(TRPOSettings, Algorithm):
     def update(
         self, agent: Agent, state: AlgorithmState, problem: Problem
     ) -> tuple[Agent, AlgorithmState, Metrics]:
-        (actor, metrics), (agent, state) = side_by_side(
+        both = side_by_side(
             lambda: self.policy_step(agent, problem), lambda: self.fit_critic(agent, state, problem)
         )
+        (actor, metrics), (agent, state) = both
         return agent.replace(actor=actor), state, metrics
 
     def policy_step(self, agent: Agent, problem: Problem) -> tuple[Params, Metrics]:

@@ -8,7 +8,8 @@ import optax
 
 from purejaxppo.backend.packing import can_pack, pack, unpack
 
-A, B = TypeVar("A"), TypeVar("B")
+A = TypeVar("A")
+B = TypeVar("B")
 
 # In a `shard_map` over two cores that both hold the whole run, the name of its axis.
 core_axis = jax.make_user_context(None)

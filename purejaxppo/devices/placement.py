@@ -27,7 +27,7 @@ Options = tuple[tuple[str, Any], ...]
 class Clients(NamedTuple):
     """How many workers get a CPU client of their own (see cpu_clients.py), and its cores."""
 
-    count: int
+    workers: int
     cores: int = 1
 
 

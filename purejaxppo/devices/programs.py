@@ -97,7 +97,7 @@ class Compiler:
             if (most := clients.cores * max(map(_device_bytes, compiled))) > machine.memory:
                 return narrower(width * machine.memory // most, f"{most / 1e9:.3g} GB")
             first, train, *evaluate = map(_for_any_thread, compiled)
-            if clients.count:  # after the first, so that the others find it in the cache
+            if clients.workers:  # after the first, so that the others find it in the cache
                 rest = self.pool.map(lambda copy: _for_any_thread(copy.compile()), others)
                 train = Copies([train, *rest])
             size = width * len(machine.devices)
@@ -149,7 +149,7 @@ def _advance_programs(
     """`advance`, lowered for the machine's devices or for each client."""
 
     def traced(clients: Clients, worker: int) -> Any:
-        devices = own_devices(worker, clients.cores) if clients.count else machine.devices
+        devices = own_devices(worker, clients.cores) if clients.workers else machine.devices
         options = training_options(machine, setup, runs, clients.cores)
         args = chunk_arguments(setup, carry)
         return trace(advance, args, devices, width, options, as_one=clients.cores > 1)
@@ -158,7 +158,7 @@ def _advance_programs(
     # Both cores would call any Python in it.
     if clients.cores > 1 and calls_python(traced(clients, 0).jaxpr):
         clients = Clients(0)
-    return clients, (traced(clients, worker).lower() for worker in range(clients.count or 1))
+    return clients, (traced(clients, worker).lower() for worker in range(clients.workers or 1))
 
 
 def _for_any_thread(compiled: Callable) -> Any:

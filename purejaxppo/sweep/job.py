@@ -66,7 +66,7 @@ class Job:
                 compiling[group] = None
                 if self._has_work(runs):
                     compiling[group] = self._compile(group)
-                    if own_clients(group.machine, group.setup, len(runs)).count > 4:
+                    if own_clients(group.machine, group.setup, len(runs)).workers > 4:
                         break  # each of them holds a copy of the program
             importlib.import_module("purejaxppo.results.results")  # while the compiler works
             programs = {group: wait and wait() for group, wait in compiling.items()}

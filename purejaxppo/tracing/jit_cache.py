@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable)
 def signature(tree: Any) -> Hashable:
     """Equal for arguments that can share a compiled program."""
     leaves, structure = jax.tree.flatten(tree)
-    return structure, *((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves)
+    return structure, *[(getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves]
 
 
 def keep_latest(count: int) -> Callable[[Callable], Any]:

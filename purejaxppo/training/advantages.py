@@ -50,8 +50,8 @@ def critic_values(algo: Algorithm, agent: Agent, trajectory: Trajectory) -> tupl
         return missing & (time != first), jnp.where(missing & (time == first), found, next_values)
 
     timeouts = rollout.truncated & ~rollout.terminated & algo.bootstrap_timeouts
-    missing = timeouts | ((time == len(values) - 1) & ~rollout.ended)
-    next_values = jnp.where(rollout.ended, 0, jnp.roll(values, -1, 0))
+    missing = timeouts | ((time == len(values) - 1) & ~rollout.truncated)
+    next_values = jnp.where(rollout.truncated, 0, jnp.roll(values, -1, 0))
     _, next_values = jax.lax.while_loop(
         lambda carry: any_in_block(carry[0]), fill_in, (missing, next_values)
     )

@@ -78,6 +78,10 @@ def rollout(
     (last, _), ((needed, outcome), (actions, info)) = scan_steps(
         step, (first, task.spares(keys, env_params)), (noise, keys), task.is_light
     )
-    *_, seen, led_to = needed
-    raw = Rollout(as_given(seen.obs), as_given(led_to.obs), actions, *outcome, info)
-    return last._replace(obs=as_given(last.obs)), Trajectory(*needed, raw)
+    (policy, samples, values, seen, led_to), (rewards, terminated, truncated) = needed, outcome
+    raw = Rollout(
+        as_given(seen.obs), as_given(led_to.obs), actions, rewards, terminated, truncated, info
+    )
+    return last._replace(obs=as_given(last.obs)), Trajectory(
+        policy, samples, values, seen, led_to, raw
+    )
