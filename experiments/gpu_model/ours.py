@@ -26,7 +26,7 @@ def training(setup: Setup, runs: int, devices: tuple) -> Any:
     return trace(advance, chunk_arguments(setup, carry_shapes(setup)), devices, runs).lower()
 
 
-def rollout_cost(setup: Setup, unknown_trips: int = 1) -> Cost:
+def rollout_cost(setup: Setup, unknown_trips: int) -> Cost:
     state = jax.eval_shape(pp.init, setup, jax.random.key(0))
 
     def played(setup: Setup, state: pp.State) -> tuple:
@@ -54,10 +54,9 @@ def resets() -> list[dict]:
     endless: Any = copy.copy(setup.task)
     endless.by_parts, endless.fingerprint = False, setup.task.fingerprint._replace(digest="endless")
     tasks = {"with resets": setup.task, "without": endless}
-    return [
-        {"workload": "craftax", "contender": name, **asdict(rollout_cost(setup.replace(task=task)))}
-        for name, task in tasks.items()
-    ]
+    # Craftax's episodes are long enough that the spare start states do not run out.
+    costs = {name: rollout_cost(setup.replace(task=task), 0) for name, task in tasks.items()}
+    return [{"workload": "craftax", "contender": name, **asdict(x)} for name, x in costs.items()]
 
 
 def mjx() -> list[dict]:

@@ -12,11 +12,11 @@ from purejaxppo.backend.platform import on_cpu
 T = TypeVar("T")
 
 
-def replace_where(mask: Array, make: Callable[[], T], current: T, costly: bool = False) -> T:
+def replace_where(mask: Array, make: Callable[[], T], current: T) -> T:
     """`current`, with the rows picked by `mask` taken from `make()`.
 
     A CPU calls `make` only if some row is picked. On an accelerator a branch makes the device wait
-    for the host, so it is always called there, unless it is `costly`.
+    for the host, so it is always called there.
     """
 
     def replaced() -> T:
@@ -24,9 +24,7 @@ def replace_where(mask: Array, make: Callable[[], T], current: T, costly: bool =
 
     if not jax.tree.leaves(current):
         return current
-    if costly or on_cpu():
-        return jax.lax.cond(any_in_block(mask), replaced, lambda: current)
-    return replaced()
+    return jax.lax.cond(any_in_block(mask), replaced, lambda: current) if on_cpu() else replaced()
 
 
 def where_rows(mask: Array, picked: T, others: T) -> T:

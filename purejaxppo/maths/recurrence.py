@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from purejaxppo.backend.platform import on_cpu
 
-_STEPS_PER_PASS = 4
+_STEPS_PER_PASS = 6
 
 
 def linear_recurrence(
@@ -17,7 +17,7 @@ def linear_recurrence(
 
     Also gives the product of the factors up to each step. A factor of 0 cuts the chain, even after
     infinity. On an accelerator a step would be several kernels, so there each of a few passes
-    makes every sum reach four times as far (Hillis and Steele's scan).
+    makes every sum reach six times as far (Hillis and Steele's scan).
     """
     dtype = jnp.result_type(terms, factors)
     sums = jnp.asarray(terms, dtype)

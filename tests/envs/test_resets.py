@@ -24,8 +24,8 @@ class Starts(pp.Algorithm):
         return agent, state, {"x": jnp.where(steps.ended[:-1], steps.obs[1:, :, 0], jnp.nan)}
 
 
-def starts(limit):
-    shapes = {"num_envs": 8, "rollout_steps": 64, "normalize_obs": False}
+def starts(limit, num_envs):
+    shapes = {"num_envs": num_envs, "rollout_steps": 64, "normalize_obs": False}
     setup, state = start(Costly(), Starts, env_params={"max_steps_in_episode": limit}, **shapes)
     jax.block_until_ready(state)
     RESETS.clear()
@@ -34,16 +34,17 @@ def starts(limit):
     return seen[~np.isnan(seen)]
 
 
-def test_costly_starts_are_drawn_ahead_and_none_is_used_twice(platform):
-    seen = starts(limit=35)
-    assert len(RESETS) == 6 * 8 * 64 / 32 and len(set(seen)) == len(seen) == 80
-    seen = starts(limit=3)  # the spares run out
+def test_costly_starts_are_few_and_none_is_used_twice(platform):
+    seen = starts(limit=35, num_envs=1)
+    assert len(set(seen)) == len(seen) == 6 * 64 // 35
+    assert len(RESETS) == (len(seen) if platform == "cpu" else 6 * 64 / 32)
+    seen = starts(limit=3, num_envs=12)  # the spares run out, and all end at once
     assert len(set(seen)) == len(seen) > 1000
     assert scipy.stats.kstest(seen, "uniform").pvalue > 1e-3
 
 
 @pytest.mark.slow
-def test_a_run_s_starts_do_not_depend_on_the_runs_beside_it():
+def test_a_run_s_starts_do_not_depend_on_the_runs_beside_it(platform):
     setup, state = start(Costly(), Starts)
 
     def with_limit(limit):
