@@ -12,8 +12,10 @@ from purejaxppo.errors import InputError, first_line, unknown
 SUITES = ("craftax", "navix", "playground")
 # By the module of `envs.mujoco` that has the class of that name.
 MUJOCO_IDS = {
+    "Ant-v5": "walkers_3d",
     "HalfCheetah-v5": "locomotion",
     "Hopper-v5": "locomotion",
+    "Humanoid-v5": "walkers_3d",
     "InvertedDoublePendulum-v5": "pendulums",
     "InvertedPendulum-v5": "pendulums",
     "Reacher-v5": "pendulums",

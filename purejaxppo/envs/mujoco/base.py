@@ -39,7 +39,7 @@ class MujocoEnv(environment.Environment):
         self.engine = engine
         self.calls_host = engine != "mjx"  # on a CPU, which is where it is asked
 
-    def observation(self, physics: Physics) -> Array:
+    def observation(self, physics: Physics, params: Any) -> Array:
         raise NotImplementedError
 
     def outcome(
@@ -72,27 +72,37 @@ class MujocoEnv(environment.Environment):
         obs, _ = jax.eval_shape(self.reset_env, jax.random.key(0), params)
         return spaces.Box(-jnp.inf, jnp.inf, obs.shape, jnp.float32)
 
+    def state(self, time: Any, physics: Physics) -> MujocoState:
+        return MujocoState(time, physics["qpos"], physics["qvel"])
+
+    def physics_at(self, qpos: Array, qvel: Array) -> Physics:
+        """With the readings of a model that has been put there, and has not moved yet."""
+        given = {"qpos": qpos, "qvel": qvel}
+        return (
+            self._simulate(qpos, qvel, jnp.zeros(self.model.nu), 0) | given
+            if self.readings
+            else given
+        )
+
     def reset_env(self, key: Array, params: Any) -> tuple[Array, MujocoState]:
         qpos, qvel = (x.astype(jnp.float32) for x in self.start(key, params))
-        state, physics = MujocoState(time=0, qpos=qpos, qvel=qvel), {"qpos": qpos, "qvel": qvel}
-        if self.readings:
-            physics = self._simulate(state, jnp.zeros(self.model.nu), frames=0)
-        return self.observation(physics), state
+        physics = self.physics_at(qpos, qvel)
+        return self.observation(physics, params), self.state(0, physics)
 
     def step_env(self, key: Array, state: MujocoState, action: Array, params: Any) -> tuple:
         # A diverged run's NaN would make MuJoCo print a warning, and log it to a file, every step.
-        physics = self._simulate(state, jnp.nan_to_num(action), self.frames)
+        physics = self._simulate(state.qpos, state.qvel, jnp.nan_to_num(action), self.frames)
         reward, terminated = self.outcome(state, physics, action, params)
-        state = MujocoState(time=state.time + 1, qpos=physics["qpos"], qvel=physics["qvel"])
-        return self.observation(physics), state, reward, terminated, {}
+        state = self.state(state.time + 1, physics)
+        return self.observation(physics, params), state, reward, terminated, {}
 
-    def _simulate(self, state: MujocoState, ctrl: Array, frames: int) -> Physics:
+    def _simulate(self, qpos: Array, qvel: Array, ctrl: Array, frames: int) -> Physics:
         simulation = Simulation(self.model_file, frames, ("qpos", "qvel", *self.readings))
         if self.engine == "c" and not on_cpu():
             raise InputError('engine="c" runs on a CPU only; leave it out, or set devices="cpu".')
         name = self.engine or ("c" if on_cpu() else "mjx")
         engine = importlib.import_module(f"{__package__}.{name}_engine")
-        return engine.simulate(simulation, state.qpos, state.qvel, ctrl)
+        return engine.simulate(simulation, qpos, qvel, ctrl)
 
 
 def centred_uniform(key: Array, shape: tuple[int, ...]) -> Array:

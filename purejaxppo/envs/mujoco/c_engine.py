@@ -10,6 +10,7 @@ import importlib.resources
 import itertools
 import math
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -40,6 +41,7 @@ def simulate(simulation: Simulation, qpos: Array, qvel: Array, ctrl: Array) -> d
 class _Stepper:
     def __init__(self, simulation: Simulation) -> None:
         self.frames, self.model = simulation.frames, load_model(simulation.model_file)
+        self.kind: Any = _WithContactForces if simulation.needs_contact_forces else _Simulators
         data = mujoco.MjData(self.model)
         shapes = {name: getattr(data, name).shape for name in simulation.fields}
         ends = list(itertools.accumulate(map(math.prod, shapes.values())))
@@ -59,14 +61,15 @@ class _Stepper:
             try:
                 simulators = idle.pop()
             except IndexError:  # each caller needs its own
-                simulators = _Simulators(Batch(self.model, count, threads), tuple(self.layout))
+                simulators = self.kind(self.model, count, threads, tuple(self.layout))
             simulators.run(np.asarray(given).reshape(count, -1), self.frames, results)
             idle.append(simulators)
 
 
 class _Simulators:
-    def __init__(self, batch: Batch, fields: tuple[str, ...]) -> None:
-        self.batch, self.blank = batch, batch.state.copy()
+    def __init__(self, model: mujoco.MjModel, count: int, threads: int, fields: tuple) -> None:
+        self.batch = batch = Batch(model, count, threads)
+        self.blank = batch.state.copy()
         self.coordinates = batch.model.nq + batch.model.nv
         self.qpos_and_qvel = batch.state[:, 1 : 1 + self.coordinates]  # after the time
         self.ctrl = batch.bind("ctrl")
@@ -81,6 +84,32 @@ class _Simulators:
         else:
             self.batch.forward()
         np.concatenate(self.fields, axis=1, out=results)
+
+
+class _WithContactForces:
+    """`Batch` cannot compute them, so each environment is stepped by a call of its own."""
+
+    def __init__(self, model: mujoco.MjModel, count: int, threads: int, fields: tuple) -> None:
+        self.model, self.fields = model, fields
+        self.scratch = [mujoco.MjData(model) for _ in range(threads)]
+        self.pool = ThreadPoolExecutor(threads, "purejaxppo-physics")
+
+    def run(self, given: np.ndarray, frames: int, results: np.ndarray) -> None:
+        model, threads = self.model, len(self.scratch)
+
+        def run_share(thread: int) -> None:
+            data = self.scratch[thread]
+            for row in range(thread, len(given), threads):
+                mujoco.mj_resetData(model, data)
+                data.qpos, rest = given[row, : model.nq], given[row, model.nq :]
+                data.qvel, data.ctrl = rest[: model.nv], rest[model.nv :]
+                mujoco.mj_step(model, data, frames)
+                mujoco.mj_rnePostConstraint(model, data)
+                results[row] = np.concatenate([getattr(data, x) for x in self.fields], axis=None)
+
+        others = self.pool.map(run_share, range(1, threads))
+        run_share(0)
+        list(others)
 
 
 class _Callers:

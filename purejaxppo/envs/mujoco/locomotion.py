@@ -41,7 +41,7 @@ class Locomotion(MujocoEnv):
     unobserved: ClassVar[int] = 1  # the leading coordinates, which say only how far it has come
     observed_speed_limit: ClassVar[float] = math.inf
 
-    def observation(self, physics: Physics) -> Array:
+    def observation(self, physics: Physics, params: Any) -> Array:
         speeds = jnp.clip(physics["qvel"], -self.observed_speed_limit, self.observed_speed_limit)
         return jnp.concatenate([physics["qpos"][self.unobserved :], speeds])
 

@@ -29,6 +29,7 @@ def solver_limits(model_file: str) -> dict[str, float]:
 def simulate(simulation: Simulation, qpos: Array, qvel: Array, ctrl: Array) -> dict[str, Array]:
     """The simulation's fields, for one environment."""
     source = copy.copy(load_model(simulation.model_file))
+    source.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON  # Humanoid asks for PGS, which MJX lacks
     for name, value in solver_limits(simulation.model_file).items():
         setattr(source.opt, name, value)
     with jax.ensure_compile_time_eval():
@@ -40,7 +41,7 @@ def simulate(simulation: Simulation, qpos: Array, qvel: Array, ctrl: Array) -> d
         data = mjx.step(model, data)
         # As the C engine does, a simulation that has diverged goes back to the model's own pose.
         is_sound = (jnp.abs(jnp.append(data.qpos, data.qvel)) <= mujoco.mjMAXVAL).all()
-        names = (*simulation.fields, "qacc_warmstart")
+        names = ("qpos", "qvel", "qacc_warmstart")
         kept = {x: jnp.where(is_sound, getattr(data, x), getattr(blank, x)) for x in names}
         return data.replace(**kept)
 
@@ -50,4 +51,9 @@ def simulate(simulation: Simulation, qpos: Array, qvel: Array, ctrl: Array) -> d
             data = jax.lax.fori_loop(0, simulation.frames, step, data)
         else:
             data = mjx.forward(model, data)
-    return {name: getattr(data, name).astype(qpos.dtype) for name in simulation.fields}
+        if simulation.needs_contact_forces:
+            data = mjx.rne_postconstraint(model, data)
+    # MJX keeps some of MuJoCo's fields among its own.
+    fields = vars(data) | vars(data._impl)
+    found = {name: fields[name].astype(qpos.dtype) for name in simulation.fields}
+    return {name: jnp.where(jnp.isfinite(x), x, 0) for name, x in found.items()}  # if it diverged

@@ -6,11 +6,18 @@ from typing import NamedTuple
 
 import mujoco
 
+_FEW_GEOMS = 12
+
 
 class Simulation(NamedTuple):
     model_file: str
     frames: int  # physics steps to take; with 0, the fields are computed where the model stands
     fields: tuple[str, ...]  # of MuJoCo's data, to be returned
+
+    @property
+    def needs_contact_forces(self) -> bool:
+        """A step leaves them out, so they take a call of their own. At a reset they are 0."""
+        return self.frames > 0 and "cfrc_ext" in self.fields
 
 
 @functools.cache
@@ -20,7 +27,8 @@ def load_model(file: str) -> mujoco.MjModel:
     # Left to the compiler, a total mass sets off a deprecation warning, and a log file with it.
     total_mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND  # one robot has none to find
-    _list_contact_pairs(spec)
+    if len(spec.geoms) <= _FEW_GEOMS:
+        _list_contact_pairs(spec)
     model = spec.compile()
     if total_mass > 0:
         mujoco.mj_setTotalmass(model, total_mass)

@@ -31,13 +31,15 @@ class ReacherParams:
 class InvertedPendulum(MujocoEnv):
     model_file, frames, defaults = "inverted_pendulum.xml", 2, PendulumParams()
 
-    def observation(self, physics: Physics) -> Array:
+    def observation(self, physics: Physics, params: Any) -> Array:
         return jnp.concatenate([physics["qpos"], physics["qvel"]])
 
     def outcome(
         self, before: MujocoState, after: Physics, action: Array, params: Any
     ) -> tuple[Array, Array]:
-        standing = (jnp.abs(after["qpos"][1]) <= 0.2) & jnp.isfinite(self.observation(after)).all()
+        standing = (jnp.abs(after["qpos"][1]) <= 0.2) & jnp.isfinite(
+            self.observation(after, params)
+        ).all()
         return jnp.float32(standing), ~standing
 
 
@@ -45,7 +47,7 @@ class InvertedDoublePendulum(MujocoEnv):
     model_file, frames, defaults = "inverted_double_pendulum.xml", 5, DoublePendulumParams()
     readings, normal_velocities = ("site_xpos", "qfrc_constraint"), True
 
-    def observation(self, physics: Physics) -> Array:
+    def observation(self, physics: Physics, params: Any) -> Array:
         cart, angles = jnp.split(physics["qpos"], [1])
         clipped = jnp.clip(jnp.append(physics["qvel"], physics["qfrc_constraint"][0]), -10, 10)
         return jnp.concatenate([cart, jnp.sin(angles), jnp.cos(angles), clipped])
@@ -72,7 +74,7 @@ class Reacher(MujocoEnv):
         target = radius * jnp.stack([jnp.cos(direction), jnp.sin(direction)])
         return jnp.append(0.1 * angles, target), jnp.append(5e-3 * speeds, jnp.zeros(2))
 
-    def observation(self, physics: Physics) -> Array:
+    def observation(self, physics: Physics, params: Any) -> Array:
         angles, target = jnp.split(physics["qpos"], [2])
         speeds, miss = physics["qvel"][:2], self._miss(physics)[:2]
         return jnp.concatenate([jnp.cos(angles), jnp.sin(angles), target, speeds, miss])
