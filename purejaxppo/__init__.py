@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from purejaxppo.storage.policy_file import Policy, load_policy
     from purejaxppo.sweep.api import resume, run
     from purejaxppo.training.loop import Setup, State, init, train
+    from purejaxppo.tuning.api import tune
 
 __all__ = [
     "TRPO",
@@ -60,6 +61,7 @@ __all__ = [
     "run",
     "train",
     "trust_region",
+    "tune",
 ]
 
 # Names load on first use, so that the command line can answer without importing JAX.
@@ -72,6 +74,7 @@ _HOMES = {
     "algorithms.minibatch": ("Batch",),
     "envs.registry": ("make_env",),
     "sweep.api": ("resume", "run"),
+    "tuning.api": ("tune",),
     "envs.check": ("check_env",),
     "config.configure": ("make_setup",),
     "storage.policy_file": ("Policy", "load_policy"),

@@ -23,7 +23,7 @@ LAYERS = [
         "algorithms",
         "training",
     ),
-    *("plan", "storage", "config", "devices", "results", "sweep", "cli"),
+    *("plan", "storage", "config", "devices", "results", "sweep", "tuning", "cli"),
 ]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -25,7 +25,7 @@ def peer_python(peer: str, peers: Path, gpu: bool) -> Path:
     """The peer's interpreter, installing it first if need be. Each gets the JAX that we have."""
     jax = f"jax{'[cuda13]' if gpu else ''}=={importlib.metadata.version('jax')}"
     needs = {
-        "rejax": ["rejax==0.1.3", "gymnax==0.0.9", jax],
+        "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "optuna", jax],
         "ours": ["-e", f"{ROOT}[test,craftax]", jax],
         "sb3": ["sb3-contrib>=2.7,<3", "torch==2.13.0", "gymnasium[mujoco]"],
     }[peer]

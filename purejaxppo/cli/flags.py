@@ -16,13 +16,15 @@ from purejaxppo.settings.declarations import (
     RecordSettings,
     RunSettings,
     SeedSettings,
+    TuneSettings,
     unknown_setting,
 )
-from purejaxppo.settings.fields import Setting, read_number, settings_of
+from purejaxppo.settings.fields import Range, Setting, read_number, settings_of
 
 COMMANDS = {
     "train": "Train a sweep. A setting given several values is an axis.",
     "resume": "Go on with a sweep from its last checkpoint.",
+    "tune": "Search for settings. A range (log:LOW:HIGH, uniform:LOW:HIGH) or a list is searched.",
     "eval": "Score a sweep's policies, or a policy file, on whole episodes.",
     "plot": "Draw learning curves, or the final score against a swept setting.",
     "check": "Play an environment at random, and say what is wrong with it.",
@@ -47,6 +49,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         name: commands.add_parser(name, help=h, description=h) for name, h in COMMANDS.items()
     }
     _train_flags(parsers["train"])
+    _tune_flags(parsers["tune"])
     _other_flags(parsers)
     if not argv or argv[0] in ("-h", "--help"):
         parser.print_help()
@@ -64,7 +67,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
                 )
             raise error
     given = vars(chosen.parse_args(argv[1:]))
-    return argv[0], {name: _read(name, value) for name, value in given.items()}
+    return argv[0], {name: _read(argv[0], name, value) for name, value in given.items()}
 
 
 def algorithm_settings() -> dict[str, dict[str, Setting]]:
@@ -93,21 +96,36 @@ def as_typed(value: Any) -> str:
 
 
 def _train_flags(parser: argparse.ArgumentParser) -> None:
-    sweep = parser.add_argument_group("sweep")
-    sweep.add_argument("--config", metavar="FILE", help="A TOML file of settings; flags beat it.")
-    sweep.add_argument("--env", nargs="+", action="extend", help="Ids, or module:Class.")
-    sweep.add_argument(
+    sweep = _task_flags(parser.add_argument_group("sweep"))
+    sweep.add_argument("--dry-run", action="store_true", help="Print the plan; train nothing.")
+    sweep.add_argument("--plot", action="store_true", help="Draw curves.png in the run folder.")
+    _add(sweep, SeedSettings, several=True)
+    _add(sweep, RunSettings, several=True)
+    _training_flags(parser)
+
+
+def _tune_flags(parser: argparse.ArgumentParser) -> None:
+    search = _task_flags(parser.add_argument_group("search"))
+    _add(search, TuneSettings, several=False)
+    _add(search, RunSettings, several=False)
+    _training_flags(parser)
+
+
+def _task_flags(group: Any) -> Any:
+    group.add_argument("--config", metavar="FILE", help="A TOML file of settings; flags beat it.")
+    group.add_argument("--env", nargs="+", action="extend", help="Ids, or module:Class.")
+    group.add_argument(
         "--algo",
         nargs="+",
         action="extend",
         help=f"Of {', '.join(ALGORITHM_SETTINGS)}, or module:Class. (ppo-clip)",
     )
-    _env_params_flag(sweep)
-    sweep.add_argument("--out", metavar="FOLDER", help="The run folder. (runs/DATE-TIME-PID)")
-    sweep.add_argument("--dry-run", action="store_true", help="Print the plan; train nothing.")
-    sweep.add_argument("--plot", action="store_true", help="Draw curves.png in the run folder.")
-    _add(sweep, SeedSettings, several=True)
-    _add(sweep, RunSettings, several=True)
+    _env_params_flag(group)
+    group.add_argument("--out", metavar="FOLDER", help="The run folder. (runs/DATE-TIME-PID)")
+    return group
+
+
+def _training_flags(parser: argparse.ArgumentParser) -> None:
     training = parser.add_argument_group("training")
     for by_algo in algorithm_settings().values():
         _add_one(training, next(iter(by_algo.values())), describe_defaults(by_algo), several=True)
@@ -183,7 +201,7 @@ def _add_one(group: Any, setting: Setting, default: str, several: bool) -> None:
         group.add_argument(f"--{flag}", **how, metavar=metavar, help=text)
 
 
-def _read(name: str, value: Any) -> Any:
+def _read(command: str, name: str, value: Any) -> Any:
     if name == "env_params":
         return _read_env_params(value)
     if name == "algo":
@@ -191,7 +209,7 @@ def _read(name: str, value: Any) -> Any:
             if not is_import(algo):
                 raise unknown("algorithm", algo, ALGORITHM_SETTINGS)
     declared = {name: next(iter(by.values())) for name, by in algorithm_settings().items()}
-    for owner in (SeedSettings, RunSettings, RecordSettings, JobSettings):
+    for owner in (TuneSettings, SeedSettings, RunSettings, RecordSettings, JobSettings):
         declared |= settings_of(owner)
     if name not in declared:
         return value
@@ -200,6 +218,9 @@ def _read(name: str, value: Any) -> Any:
         return [read_number(name, word, int) for word in words]
     if name in LIST_SETTINGS:
         words = _lists(words)
+    if command == "tune" and len(words) == 1 and Range.is_written(words[0]):
+        declared[name].read_range(words[0])
+        return words[0]
     own = declared[name].or_object
     values = [word if own and is_import(word) else declared[name].read(word) for word in words]
     return values if len(values) > 1 else values[0]

@@ -36,7 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         command, given = flags.parse(sys.argv[1:] if argv is None else argv)
         commands: Any = {"train": train, "resume": resume, "eval": evaluate, "plot": plot}
-        return (commands | {"check": check, "list": list_choices})[command](**given) or 0
+        return (commands | {"tune": tune, "check": check, "list": list_choices})[command](
+            **given
+        ) or 0
     except BrokenPipeError:  # piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -48,14 +50,31 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def train(config: str | None = None, **given: Any) -> None:
-    settings = with_flags(read_config(config), given) if config else given
+    settings = _with_config(config, given)
     draw = read_switch("plot", settings.pop("plot", False))
-    # With the process number, jobs started in the same second get folders of their own.
-    settings.setdefault("out", time.strftime(f"runs/%Y%m%d-%H%M%S-{os.getpid()}"))
 
     results = _until_stopped(settings["out"], purejaxppo.run, settings)
     if not read_switch("dry_run", settings.get("dry_run", False)):
         _report(results, settings["out"], draw)
+
+
+def tune(config: str | None = None, **given: Any) -> None:
+    settings = _with_config(config, given)
+    if len(algos := as_list(settings.get("algo"))) == 1:
+        settings["algo"] = algos[0]
+    try:
+        tuning = purejaxppo.tune(**with_objects(settings))
+    except (KeyboardInterrupt, SystemExit):
+        where = shlex.quote(settings["out"])
+        print(f"Stopped. To go on, give the same command with --out {where}", file=sys.stderr)
+        raise
+    print(f"The best trials:\n{tuning.trials.head().to_string(index=False)}\n")
+    _print_table(tuning.confirmation.aggregate(), "Final return of the best, on fresh seeds")
+    found = tuning.trials.head(1).drop(columns=["trial", "score", "steps"]).to_dict("records")[0]
+    words = [
+        x for name, value in found.items() for x in (f"--{name.replace('_', '-')}", str(value))
+    ]
+    print(f"Its settings: {shlex.join(words)}\nResults: {settings['out']}")
 
 
 def resume(folder: str, plot: bool = False, **given: Any) -> None:
@@ -154,6 +173,12 @@ def list_choices() -> None:
         for name, by_algo in flags.algorithm_settings().items()
     ]
     print(f"\nAlgorithms, with their defaults:\n{pd.DataFrame(defaults).to_string(index=False)}")
+
+
+def _with_config(config: str | None, given: dict[str, Any]) -> dict[str, Any]:
+    # With the process number, jobs started in the same second get folders of their own.
+    default = {"out": time.strftime(f"runs/%Y%m%d-%H%M%S-{os.getpid()}")}
+    return default | (with_flags(read_config(config), given) if config else given)
 
 
 def _until_stopped(folder: str, train: Any, settings: dict[str, Any]) -> "Results":

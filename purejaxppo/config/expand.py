@@ -59,7 +59,7 @@ def expand(settings: dict[str, Any], other_names: list[str]) -> list[Configurati
         raise InputError(f"This sweep has {runs:,} runs, and the limit is {MAX_RUNS:,}; split it.")
 
     swept = {name for *_, axes, _ in products for name, values in axes.items() if len(values) > 1}
-    swept |= {name for name, value in shared.items() if _is_axis(name, value)}
+    swept |= {name for name, value in shared.items() if is_axis(name, value)}
     swept |= {name for entry in entries or [] for name in entry}
     named = {name for algo in every_algo for name in chosen_settings(algo)}
     return with_columns(*_configurations(products, configurer), swept, named)
@@ -110,7 +110,7 @@ def _overlay(shared: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _is_axis(name: str, value: Any) -> bool:
+def is_axis(name: str, value: Any) -> bool:
     if name in LIST_SETTINGS and is_list(value):
         return any(is_list(item) or "," in str(item) for item in value[:MAX_RUNS])
     return is_list(value)
@@ -123,7 +123,7 @@ def _values(name: str, value: Any) -> list[Any]:
         )
     if is_list(value) and hasattr(value, "tolist") and not is_key(value):
         value = value.tolist()
-    if not _is_axis(name, value):
+    if not is_axis(name, value):
         return [value]
     if not len(value):
         raise InputError(f"{name} is an empty list; give it at least one value.")

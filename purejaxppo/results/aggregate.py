@@ -81,7 +81,9 @@ def across_tasks(summary: pd.DataFrame, ranges: ScoreRanges | None) -> pd.DataFr
     scaled, tasks = summary.astype({"final_return": float}), _task_columns(summary)
     for task, runs in split(scaled, tasks):
         scores = runs["final_return"]
-        low, high = (scores.min(), scores.max()) if ranges is None else _range(ranges, task["env"])
+        low, high = (
+            (scores.min(), scores.max()) if ranges is None else score_range(ranges, task["env"])
+        )
         scores = (scores - low) / (high - low) if high != low else scores * 0 + 1
         lowest = np.fmin(0, scores.min())
         scaled.loc[runs.index, "final_return"] = scores.mask(runs["status"] == "diverged", lowest)
@@ -109,7 +111,7 @@ def compare(summary: pd.DataFrame, first: Any, second: Any) -> dict[str, float]:
     return dict(zip(("probability", "low", "high"), estimate, strict=True)) | counts(both) | by_side
 
 
-def _range(ranges: Any, env: str) -> tuple[float, float]:
+def score_range(ranges: Any, env: str) -> tuple[float, float]:
     try:
         low, high = map(float, ranges[env])
         if low < high:

@@ -223,6 +223,25 @@ class SeedSettings:
 
 
 @dataclass(frozen=True)
+class TuneSettings:
+    trials: int = setting(64, "Choices of settings to try.", at_least=1, at_most=10_000)
+    batch: int = setting(16, "Trials that train in one sweep.", at_least=1, at_most=10_000)
+    seeds: int = setting(3, "Seeds for each trial.", at_least=1, at_most=1_000)
+    first_seed: int = setting(
+        1000, "The first of them; it also seeds the search.", at_least=0, at_most=MAX_SEED - 2_000
+    )
+    halvings: int = setting(
+        3, "How often the worse half of a batch is stopped early.", at_least=0, at_most=10
+    )
+    confirm_seeds: int = setting(8, "Fresh seeds for the best trial.", at_least=1, at_most=1_000)
+    score: str = setting(
+        "final_return",
+        "What to maximise, as in results.aggregate.",
+        choices=("final_return", "mean_return", "eval_return"),
+    )
+
+
+@dataclass(frozen=True)
 class RecordSettings:
     """What is recorded along the way. None of it changes training."""
 

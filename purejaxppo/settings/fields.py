@@ -65,6 +65,18 @@ class Linear:
         return f"linear:{self.start}:{self.end}"
 
 
+class Range(typing.NamedTuple):
+    """What `tune` searches for a number. As text: uniform:LOW:HIGH, or log:LOW:HIGH."""
+
+    low: Any
+    high: Any
+    is_log: bool
+
+    @staticmethod
+    def is_written(value: Any) -> bool:
+        return isinstance(value, str) and value.startswith(("uniform:", "log:"))
+
+
 @dataclasses.dataclass(frozen=True)
 class Setting:
     name: str
@@ -85,6 +97,10 @@ class Setting:
         """`value` as this setting's type, within its limits."""
         if self.optional and (value is None or (isinstance(value, str) and value == "none")):
             return None
+        if Range.is_written(value) and self.kind in (int, float):
+            raise InputError(
+                f"A range such as {value} is for tune; give {self.name} a value or a list."
+            )
         if self.or_object and not isinstance(value, str | None):
             return value
         if self.kind is tuple:
@@ -104,6 +120,18 @@ class Setting:
         if self.kind is str and not isinstance(value, str | os.PathLike):
             raise InputError(f"{self.name} must be text, not {value!r}.")
         return os.fspath(value) if self.kind is str else value
+
+    def read_range(self, text: str) -> Range:
+        kind, *ends = text.split(":")
+        if self.kind not in (int, float):
+            raise InputError(f"{self.name} is no number, so it takes a list and not a range.")
+        if len(ends) != 2:
+            raise InputError(f"A range for {self.name} is {kind}:LOW:HIGH, not {text!r}.")
+        low, high = (self._within_limits(read_number(self.name, x, self.kind)) for x in ends)
+        if low >= high or (kind == "log" and low <= 0):
+            order = "0 < LOW < HIGH" if kind == "log" else "LOW < HIGH"
+            raise InputError(f"The range {text} of {self.name} must have {order}.")
+        return Range(low, high, kind == "log")
 
     @property
     def limits(self) -> str:

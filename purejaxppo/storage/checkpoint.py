@@ -39,6 +39,15 @@ class Checkpoint:
         stack = self._stacks[run] or {}
         return {name: np.asarray(x)[self._places[run]] for name, x in stack.items()}
 
+    def of_runs(self, runs: np.ndarray) -> "Checkpoint":
+        """Of these alone, which must be in order, numbered from 0."""
+        part, rows = Checkpoint(len(runs)), concatenate(self.rows)
+        for name in (*_OUTCOMES, "_stacks", "_places"):
+            setattr(part, name, getattr(self, name)[runs])
+        rows = {name: column[np.isin(rows["run"], runs)] for name, column in rows.items()}
+        part.rows = [rows | {"run": runs.searchsorted(rows["run"])}]
+        return part
+
     def move_to_host(self) -> None:
         """So that no device has to hold its states."""
         for stack in {id(x): x for x in self._stacks if x is not None}.values():

@@ -19,7 +19,7 @@ from purejaxppo.storage.checkpoint import Checkpoint
 from purejaxppo.system.files import local_path, replacing
 
 LEASE_SECONDS = 15.0
-_OURS = ("run.json", "summary.csv", "curves.csv", "checkpoints")
+_OURS = ("run.json", "summary.csv", "curves.csv", "checkpoints", "tuning.json")
 
 
 class Folder:

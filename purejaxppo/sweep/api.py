@@ -39,7 +39,7 @@ from purejaxppo.system.limits import usable_cores
 if TYPE_CHECKING:  # pandas is slow to import, so it loads while the programs compile
     from purejaxppo.results.results import Results
 
-_WHOLE_SWEEP = [
+WHOLE_SWEEP = [
     "out",
     "callback",
     "dry_run",
@@ -66,32 +66,29 @@ def run(
     dict. `dry_run` prints the plan and trains nothing. docs/settings.md lists the settings.
     """
     folder = None if out is None else Folder(out)
-    record = RecordSettings(**_take(RecordSettings, settings))
+    record = RecordSettings(**take(RecordSettings, settings))
 
     def prepare() -> Job:
         check_tensorboard(record, folder)
-        plan = Plan(expand({"env": env, "algo": algo, **settings}, _WHOLE_SWEEP), record)
+        plan = Plan(expand({"env": env, "algo": algo, **settings}, WHOLE_SWEEP), record)
         if folder is not None and hosts.is_leader():
             folder.check_unused()
-        return Job(_launched(plan, job_settings), None, folder, job_settings)
+        return Job(launched(plan, job_settings), None, folder, job_settings)
 
     def open_folder() -> None:
         if folder is not None:
             held.enter_context(folder.locked())
             folder.check_unused()  # now that nobody else can be filling it
-            starts = {x.init_from.file: x.start for x in job.plan.configurations if x.init_from}
-            for file, start in starts.items():
-                Policy.of(start).save(folder.policies / file)
-            folder.write_plan(job.plan)
+            start_folder(folder, job.plan)
 
-    with _session(settings, callback) as (job_settings, held):
+    with session(settings, callback) as (job_settings, held):
         job = _prepared(prepare)
         if read_switch("dry_run", dry_run):
             from purejaxppo.sweep.dry_run import print_plan
 
             print_plan(job)
             return _results(job, None)
-        return _carried_out(job, open_folder, callback)
+        return carry_out(job, open_folder, callback)
 
 
 def resume(
@@ -115,7 +112,7 @@ def resume(
         for name, x in list(settings.items())
         if any(map(_is_function, as_list(x)))
     }
-    record = _take(RecordSettings, settings)
+    record = take(RecordSettings, settings)
 
     def prepare() -> Job:
         plan = place.read_plan()
@@ -123,7 +120,7 @@ def resume(
         for name in settings:
             if name in stored:
                 raise InputError(f"A resume cannot change {name}; start a new sweep for that.")
-            raise unknown_setting(name, ["steps", "code_changed", *KEYWORDS, *_WHOLE_SWEEP[3:]])
+            raise unknown_setting(name, ["steps", "code_changed", *KEYWORDS, *WHOLE_SWEEP[3:]])
         checkpoint = place.read_checkpoint(plan)
         if checkpoint is None and (place.path / "curves.csv").exists():
             raise InputError(f"{place.shown} holds results but no checkpoint, so it cannot go on.")
@@ -131,21 +128,21 @@ def resume(
         check_tensorboard(plan.record, place)
         plan = plan if steps is None else _with_budget(plan, steps, checkpoint)
         plan = Restorer(plan, own, code_changed).restored(place)
-        return Job(_launched(plan, job_settings, code_changed), checkpoint, place, job_settings)
+        return Job(launched(plan, job_settings, code_changed), checkpoint, place, job_settings)
 
-    with _session(settings, callback) as (job_settings, held):
+    with session(settings, callback) as (job_settings, held):
         _prepared(place.read_plan)
         hosts.on_leader(held.enter_context, place.locked())
         job = _prepared(prepare)
-        return _carried_out(job, lambda: place.write_plan(job.plan), callback)
+        return carry_out(job, lambda: place.write_plan(job.plan), callback)
 
 
 @contextmanager
-def _session(settings: dict[str, Any], callback: Any) -> Iterator[tuple[JobSettings, ExitStack]]:
+def session(settings: dict[str, Any], callback: Any) -> Iterator[tuple[JobSettings, ExitStack]]:
     """All that a job changes in the process is changed here, and put back at its end."""
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function, not {callback!r}.")
-    job_settings = JobSettings(**_take(JobSettings, settings))
+    job_settings = JobSettings(**take(JobSettings, settings))
     if job_settings.distributed:
         hosts.join()
     devices = chosen_devices(job_settings.devices)
@@ -157,12 +154,20 @@ def _session(settings: dict[str, Any], callback: Any) -> Iterator[tuple[JobSetti
         yield job_settings, held
 
 
+def start_folder(folder: Folder, plan: Plan) -> None:
+    starts = {x.init_from.file: x.start for x in plan.configurations if x.init_from}
+    for file, start in starts.items():
+        assert start is not None
+        Policy.of(start).save(folder.policies / file)
+    folder.write_plan(plan)
+
+
 def _prepared(prepare: Callable[[], Any]) -> Any:
     with collecting_rarely():
         return hosts.on_all_hosts(signals.interruptible()(prepare))
 
 
-def _carried_out(job: Job, open_folder: Callable[[], None], callback: Any) -> "Results":
+def carry_out(job: Job, open_folder: Callable[[], None], callback: Any) -> "Results":
     try:
         with closing(job.compiler):
             job.run(open_folder, callback)
@@ -195,7 +200,7 @@ def _with_budget(plan: Plan, steps: Any, checkpoint: Checkpoint | None) -> Plan:
     return plan
 
 
-def _launched(plan: Plan, job: JobSettings, code_changed: bool = False) -> Plan:
+def launched(plan: Plan, job: JobSettings, code_changed: bool = False) -> Plan:
     """With a record of what the results depend on beside the settings."""
     versions = {"python": platform.python_version()}
     packages = ["purejaxppo", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy"]
@@ -222,7 +227,7 @@ def _is_function(value: Any) -> bool:
     return callable(value) and not isinstance(value, Linear)
 
 
-def _take(owner: type, settings: dict[str, Any]) -> dict[str, Any]:
+def take(owner: type, settings: dict[str, Any]) -> dict[str, Any]:
     declared = settings_of(owner)
     return read_settings(
         declared, {name: settings.pop(name) for name in declared.keys() & settings}

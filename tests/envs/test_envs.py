@@ -10,6 +10,7 @@ from gymnax.wrappers.purerl import GymnaxWrapper, StickyActionWrapper
 
 import purejaxppo as pp
 from purejaxppo.agent.actions import BoxActions
+from purejaxppo.envs.registry import environment_ids
 from purejaxppo.envs.source import Source
 from tests.helpers import python, run, start, task_of
 from tests.toy_envs import Constant, Sign
@@ -153,3 +154,18 @@ def test_gymnax_s_plotting_is_imported_only_when_it_renders():
         import matplotlib.pyplot as plt
         assert plt.gcf() is image.figure"""
     python(code, MPLBACKEND="agg")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env_id", [x for x in environment_ids() if x.endswith("-MinAtar")])
+def test_a_task_that_is_stored_as_bits_observes_nothing_else(env_id):
+    task, params = task_of(env_id)
+
+    def step(state, keys):
+        actions = jax.random.randint(keys[0, 0], (16,), 0, pp.make_env(env_id).num_actions)
+        result = task.step(keys, state, actions, params)
+        return result.state, result.final_obs
+
+    keys = jax.random.split(jax.random.key(0), (500, 16, 2))
+    _, seen = jax.lax.scan(step, task.reset(keys[0, :, 1], params)[1], keys)
+    assert task.observes_bits and np.unique(seen).tolist() == [0, 1]

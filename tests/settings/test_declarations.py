@@ -6,6 +6,7 @@ from purejaxppo.settings.declarations import (
     RecordSettings,
     RunSettings,
     SeedSettings,
+    TuneSettings,
     unknown_setting,
 )
 from purejaxppo.settings.fields import settings_of
@@ -19,6 +20,12 @@ def test_every_setting_is_documented():
     for owner in (SeedSettings, RunSettings, RecordSettings, JobSettings):
         for name, setting in settings_of(owner).items():
             assert f"| `{name}` | {flags.as_typed(setting.default)} |" in page
+
+
+def test_every_setting_of_tune_is_documented():
+    page = (ROOT / "docs" / "tuning.md").read_text("utf-8")
+    for name, setting in settings_of(TuneSettings).items():
+        assert f"| `{name}` | {flags.as_typed(setting.default)} |" in page
 
 
 def test_each_name_on_the_migration_page_leads_to_ours():
