@@ -17,10 +17,11 @@ def away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Gymnasium's HalfCheetah makes MuJoCo write a log file
 
 
-def played_in_gymnasium(env_id, steps, warm_start=True, **options):
+def played_in_gymnasium(env_id, steps, warm_start=True, solver=None, **options):
     """Random steps, each from a state that float32 holds exactly."""
     env, random = gymnasium.make(env_id, **options), np.random.default_rng(0)
     data, space = env.unwrapped.data, env.action_space
+    env.unwrapped.model.opt.solver = solver or env.unwrapped.model.opt.solver
     env.reset(seed=0)
     rows, time = [], 0
     for step in range(steps):
@@ -85,10 +86,15 @@ def test_in_any_pose_the_listed_pairs_touch_as_in_gymnasiums_model(env_id):
 def test_mjx_steps_as_gymnasium_does(env_id):
     # Lying on the floor, they have the most contacts for the solver.
     falls = {"terminate_when_unhealthy": False} if env_id in ("Hopper-v5", "Walker2d-v5") else {}
-    env, played = pp.make_env(env_id, engine="mjx"), played_in_gymnasium(env_id, 1000, **falls)
+    env = pp.make_env(env_id, engine="mjx")
+    # Humanoid's own solver, which MJX lacks, now and then stops short of the right contact forces.
+    played = played_in_gymnasium(env_id, 1000, solver=int(mujoco.mjtSolver.mjSOL_NEWTON), **falls)
     params = env.default_params.replace(**falls)
     obs, reward, terminated, truncated = replayed(env, params, *played[:4])
-    np.testing.assert_allclose(obs, played[4], atol=1e-3, rtol=1e-3)  # it computes in float32
+    # It computes in float32. Contact forces, which come last, magnify its rounding.
+    motion = slice(-78 if "cfrc_ext" in env.readings else None)
+    np.testing.assert_allclose(obs[:, motion], played[4][:, motion], atol=1e-3, rtol=1e-3)
+    np.testing.assert_allclose(obs, played[4], atol=1e-2, rtol=1e-2)
     np.testing.assert_allclose(reward, played[5], atol=1e-3)
     np.testing.assert_array_equal((terminated, truncated), played[6:])
 

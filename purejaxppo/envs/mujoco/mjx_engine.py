@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import mujoco
 from jax import Array
 
+from purejaxppo.envs.mujoco.mjx_friction import friction_as_in_c
 from purejaxppo.envs.mujoco.model import Simulation, load_model
 
 with contextlib.redirect_stdout(
@@ -45,8 +46,10 @@ def simulate(simulation: Simulation, qpos: Array, qvel: Array, ctrl: Array) -> d
         kept = {x: jnp.where(is_sound, getattr(data, x), getattr(blank, x)) for x in names}
         return data.replace(**kept)
 
+    is_planar = source.nq == source.nv  # it has no free joint, and its friction is right as it is
+    friction = contextlib.nullcontext() if is_planar else friction_as_in_c()
     # An accelerator's default, with 10 bits or fewer, is too coarse for the solver.
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), friction:
         if simulation.frames:
             data = jax.lax.fori_loop(0, simulation.frames, step, data)
         else:

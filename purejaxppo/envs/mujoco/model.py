@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import mujoco
 
-_FEW_GEOMS = 12
-
 
 class Simulation(NamedTuple):
     model_file: str
@@ -27,8 +25,7 @@ def load_model(file: str) -> mujoco.MjModel:
     # Left to the compiler, a total mass sets off a deprecation warning, and a log file with it.
     total_mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND  # one robot has none to find
-    if len(spec.geoms) <= _FEW_GEOMS:
-        _list_contact_pairs(spec)
+    _list_contact_pairs(spec)
     model = spec.compile()
     if total_mass > 0:
         mujoco.mj_setTotalmass(model, total_mass)
