@@ -3,11 +3,14 @@
 from typing import Any, NamedTuple
 
 import jax
+from jax.extend.core import ClosedJaxpr
 
 from purejaxppo.agent.networks import ROLES
 from purejaxppo.devices import cpu_clients
 from purejaxppo.devices.machine import Machine
-from purejaxppo.training.chunk import state_bytes
+from purejaxppo.tracing.fingerprint import calls_python
+from purejaxppo.tracing.size import numbers_computed
+from purejaxppo.training.chunk import STOPS_PER_CHUNK, state_bytes
 from purejaxppo.training.loop import Setup
 
 # On a CPU, runs side by side share the overhead of each small operation, but they must also share
@@ -18,8 +21,8 @@ _CPU_MOST_PER_HOST_CALL = 16
 _CPU_SPLIT_FROM = 500_000  # bytes of a minibatch from which XLA splits its products
 _FEW_CLIENTS, _MOST_CLIENTS = 4, 16  # each adds a third of a second before training starts
 _LONG_UPDATE = 2048  # rows over all epochs; a shorter one gains too little from a client
+_MOST_ON_TWO_CORES = 5e9  # numbers computed in an update, which take a few seconds at most
 OPTIMIZATION_LEVEL = 1  # runs as fast as XLA's default, and compiles a fifth sooner
-_A_YEAR = 365 * 24 * 3600
 
 Options = tuple[tuple[str, Any], ...]
 
@@ -61,15 +64,18 @@ def own_clients(machine: Machine, setup: Setup, runs: int) -> Clients:
     return Clients(threads if 1 < threads <= min(runs, most) else 0)
 
 
+def is_safe_on_two_cores(advance: ClosedJaxpr) -> bool:
+    """Both would call any Python in it. And XLA ends the process if one waits a minute."""
+    per_update = numbers_computed(advance.jaxpr) / STOPS_PER_CHUNK
+    return per_update < _MOST_ON_TWO_CORES and not calls_python(advance)
+
+
 def training_options(machine: Machine, setup: Setup, runs: int, cores: int) -> Options:
     """They apply to our own programs alone, and change nothing else in the process."""
     if not machine.is_cpu:
         return ()
-    if cores > 1:  # XLA would end the process if one core waited long, as it does after Ctrl-Z
-        waits = ("call_terminate_timeout", "call_warn_stuck", "timeout")
-        return _one_core() + tuple((f"xla_cpu_collective_{x}_seconds", _A_YEAR) for x in waits)
     is_worth_splitting = runs < machine.threads and _minibatch_bytes(setup) > _CPU_WORKING_SET
-    return _any_cpu() if is_worth_splitting else _one_core()
+    return _any_cpu() if is_worth_splitting and cores == 1 else _one_core()
 
 
 def brief_options(machine: Machine) -> Options:

@@ -18,12 +18,12 @@ from purejaxppo.devices.placement import (
     block_width,
     brief_options,
     even_width,
+    is_safe_on_two_cores,
     own_clients,
     training_options,
 )
 from purejaxppo.errors import InputError
 from purejaxppo.system.limits import usable_cores
-from purejaxppo.tracing.fingerprint import calls_python
 from purejaxppo.training.chunk import STOPS_PER_CHUNK, Carry, advance, start
 from purejaxppo.training.evaluation import Evaluation, mean_return
 from purejaxppo.training.loop import Setup
@@ -155,8 +155,7 @@ def _advance_programs(
         return trace(advance, args, devices, width, options, as_one=clients.cores > 1)
 
     clients = own_clients(machine, setup, runs)
-    # Both cores would call any Python in it.
-    if clients.cores > 1 and calls_python(traced(clients, 0).jaxpr):
+    if clients.cores > 1 and not is_safe_on_two_cores(traced(clients, 0).jaxpr):
         clients = Clients(0)
     return clients, (traced(clients, worker).lower() for worker in range(clients.workers or 1))
 

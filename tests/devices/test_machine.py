@@ -4,10 +4,11 @@ import jax
 import pytest
 
 import purejaxppo as pp
-from purejaxppo.devices import placement
+from purejaxppo.devices import placement, programs
 from purejaxppo.devices.cpu_clients import Copies
 from purejaxppo.devices.machine import Machine
 from purejaxppo.sweep.block import Block
+from purejaxppo.training.chunk import carry_shapes
 from tests.helpers import SMALL, assert_same_results, python, run
 from tests.toy_envs import Sign
 
@@ -91,6 +92,14 @@ def test_two_cores_train_the_very_run_that_one_does(monkeypatch, algo):
     assert_same_results(run(**sweep), on_one)
     assert "all-gather" in used[-1].free.get().__wrapped__.as_text()
     assert not isinstance(used[0], Copies)
+
+
+@pytest.mark.parametrize(("width", "cores"), [(64, 2), (8192, 1)])
+def test_an_update_that_could_keep_a_core_waiting_for_long_stays_on_one(width, cores):
+    setup = pp.make_setup(Sign(), critic_hidden_sizes=[width, width], epochs=20, minibatches=64)
+    machine = Machine(tuple(jax.devices("cpu")), True, 2, 10**11, 1)
+    clients, _ = programs._advance_programs(machine, setup, carry_shapes(setup), 1, 1)
+    assert clients.cores == cores
 
 
 def test_python_in_the_program_is_called_once_though_a_core_is_spare(monkeypatch):
