@@ -102,7 +102,7 @@ def test_flags_read_as_people_mean_them(line, expected):
         ("train --total-timesteps 1", "see --steps"),
         ("train --num-steps 1", "see --rollout-steps"),
         ("train --env brax/ant", "the prefixes are craftax"),
-        ("train --env Humanoid", "'Humanoid'; `purejaxppo list`"),
+        ("train --env Skiing", "'Skiing'; `purejaxppo list`"),
         ("train --gamma", "expected at least one argument"),
         ("train --learning-rate -1e-3", "at least 0"),
         ("train --env CartPole-v2", "the nearest is 'CartPole-v1'"),
