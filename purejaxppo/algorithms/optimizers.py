@@ -45,18 +45,15 @@ def take_step(
     learning_rate: ArrayLike,
     max_grad_norm: float | None,
 ) -> Learner:
+    norm, is_flat = gradient_norm(gradient), optimizer == "adam" and _is_flat(learner.optimizer)
     flat, unflatten = ravel_pytree(gradient)
-    norm = gradient_norm(gradient)
-    if optimizer == "adam" and _is_flat(learner.optimizer):
-        gradient = flat
-    else:
-        unflatten = lambda tree: tree  # noqa: E731
+    gradient = flat if is_flat else gradient
     if max_grad_norm is not None:
         gradient = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), gradient)
     if optimizer == "adam":
         direction, state = _ADAM.update(gradient, learner.optimizer)
-        step = -1 * learning_rate
-        return Learner(optax.tree.add_scale(learner.params, step, unflatten(direction)), state)
+        direction = unflatten(direction) if is_flat else direction
+        return Learner(optax.tree.add_scale(learner.params, -1 * learning_rate, direction), state)
     update = _transformation(optimizer, learning_rate).update
     change, state = update(gradient, learner.optimizer, learner.params)
     return Learner(optax.apply_updates(learner.params, change), state)

@@ -42,7 +42,7 @@ def test_td_residual_is_one_step_and_gae_at_lambda_0(steps):
     np.testing.assert_allclose(gae(*steps, GAMMA, 0.0), expected, atol=1e-5)
 
 
-def test_monte_carlo_is_all_steps_and_gae_at_lambda_1(steps):
+def test_monte_carlo_is_all_steps_and_gae_at_lambda_1(steps, platform):
     expected = looped_k_step(*steps, T)
     np.testing.assert_allclose(monte_carlo(*steps, GAMMA), expected, atol=1e-5)
     np.testing.assert_allclose(gae(*steps, GAMMA, 1.0), expected, atol=1e-5)

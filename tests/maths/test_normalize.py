@@ -23,7 +23,7 @@ def test_a_constant_feature_standardizes_to_zero():
 
 
 @pytest.mark.parametrize(("gamma", "sums"), [(0.9, [1, 1.9, 2.71]), (0.99, [1, 1.99, 2.9701])])
-def test_the_running_return_is_discounted_and_restarts(gamma, sums):
+def test_the_running_return_is_discounted_and_restarts(gamma, sums, platform):
     (carried, _), found = running_sums((jnp.zeros(()),) * 2, jnp.ones(5), gamma, jnp.arange(5) == 2)
     np.testing.assert_allclose(found, sums + sums[:2], rtol=1e-6)
     assert carried == pytest.approx(sums[1])
@@ -35,6 +35,6 @@ def test_standardized_advantages():
     assert not standardize_advantages(jnp.array([3.0])).any()
 
 
-def test_a_million_small_rewards_add_up():
+def test_a_million_small_rewards_add_up(platform):
     _, sums = running_sums((jnp.zeros(()),) * 2, jnp.full(10**6, 0.1), 1, jnp.zeros(10**6, bool))
     assert sums[-1] == pytest.approx(100_000, rel=1e-6)
