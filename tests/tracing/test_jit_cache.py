@@ -38,10 +38,10 @@ def test_memory_maps_stop_growing_with_the_programs_of_a_sweep():
         from purejaxppo.tracing import jit_cache
         jit_cache.memory_maps_are_scarce = lambda: True
         from purejaxppo.sweep import job
-        from purejaxppo.devices import programs
+        from purejaxppo.devices import lowering
         from tests.helpers import run
         job._MOST_GROUPS_AT_ONCE = 2
-        programs._spread = jit_cache.keep_latest(4)(inspect.unwrap(programs._spread))
+        lowering._spread = jit_cache.keep_latest(4)(inspect.unwrap(lowering._spread))
         maps = {}
         def count(row):
             maps[row["run"]] = open("/proc/self/maps").read().count("\\n")
