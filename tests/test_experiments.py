@@ -5,11 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import purejaxppo as pp
 from experiments.benchmark.workloads import SUITES
-from experiments.common import RESULTS, Experiment
+from experiments.common import Experiment
 from experiments.gpu_model.meter import Cost, Meter
-from experiments.presets.tune import GRIDS
 from tests.helpers import BATCH, ROOT, SMALL
 
 
@@ -107,16 +105,4 @@ def test_a_task_replaces_only_its_own_rows(tmp_path):
 def test_the_tuning_script_runs(tmp_path):
     flags = ["--quick", "--out", tmp_path, "--runs", tmp_path / "runs"]
     subprocess.run([sys.executable, "-m", "experiments.presets.tune", *flags], cwd=ROOT, check=True)
-    assert pd.read_csv(tmp_path / "tuning.csv").iqm.notna().all()
-
-
-def test_each_preset_is_the_best_of_its_recorded_grid():
-    tuning = pd.read_csv(RESULTS / "presets" / "tuning.csv")
-    best = tuning.loc[tuning.groupby(["env", "algo"]).iqm.idxmax()]
-    assert len(best) == 3 * len(GRIDS)
-    for _, row in best.iterrows():
-        tuned = GRIDS[row.env] | row.dropna().to_dict()
-        preset = pp.make_setup(row.env, row.algo).algo.settings()
-        tuned = {name: value for name, value in tuned.items() if name in preset}
-        expected = pp.make_setup(row.env, row.algo, preset="none", **tuned).algo
-        assert preset == expected.settings()
+    assert pd.read_csv(tmp_path / "tuning-ppo-clip.csv").score.notna().all()

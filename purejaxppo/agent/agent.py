@@ -142,6 +142,12 @@ class Agent(struct.PyTreeNode):
         features, memory = self._torso("critic", critic, inputs)
         return self.network("critic").head(_body(critic), features)[:, 0], memory
 
+    def with_values_offset(self, amount: Array) -> "Agent":
+        """With `amount`, in units of `reward_scale`, added to every value."""
+        body = self.network("critic").offset(_body(self.critic), amount)
+        is_bare = self.critic is _body(self.critic)
+        return self.replace(critic=body if is_bare else self.critic | {"body": body})
+
     def distribution(self, inputs: Inputs) -> Distribution:
         return self.run_actor(self.actor, inputs)[0]
 
@@ -236,7 +242,7 @@ class Agent(struct.PyTreeNode):
         return jax.tree.map(lambda x: x.reshape(lead + x.shape[1:]), result)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 5, 6), inline=True)
+@functools.partial(jax.jit, static_argnums=(0, 1, 5, 6, 7), inline=True)
 def new_agent(
     architecture: Architecture,
     observations: Observations,
@@ -245,6 +251,7 @@ def new_agent(
     keys: Array,
     normalize_obs: bool,
     normalize_reward: bool,
+    center_values: bool = False,
 ) -> Agent:
     """An untrained agent. `features` are the first observations, and start off their statistics."""
     actor, critic = (architecture.build(role, observations) for role in ROLES)
@@ -258,7 +265,7 @@ def new_agent(
         observations=observations,
         actions=actions,
         actor={"body": body, **actions.init()},
-        critic=critic.init(keys[1], critic_inputs, 1, output_gain=1.0),
+        critic=critic.init(keys[1], critic_inputs, 1, output_gain=0.01 if center_values else 1.0),
         obs_moments=Moments.near(features[0]).update(features) if normalize_obs else None,
         return_moments=Moments.near(jnp.float32(0)) if normalize_reward else None,
     )

@@ -142,8 +142,8 @@ class Algorithm(LoopSettings):
             if names.count(name) > 1:
                 raise InputError(f"{name} has two losses in one fit; add them up.")
 
-        def step(learner: Learner, gradient: Params) -> Learner:
-            rate = problem.learning_rate
+        def step(name: str, learner: Learner, gradient: Params) -> Learner:
+            rate = problem.learning_rate * (problem.step_share if name == "actor" else 1)
             return take_step(self.optimizer, learner, gradient, rate, self.max_grad_norm)
 
         def descend_on(*keys: Any) -> Callable[[], tuple[dict[str, Learner], Metrics]]:

@@ -98,7 +98,7 @@ def descend(
     learners: dict[str, Learner],
     batch: Batch,
     order: Array,
-    take_step: Callable[[Learner, Params], Learner],
+    take_step: Callable[[str, Learner, Params], Learner],
     stoppable: tuple[str, ...] = ("actor",),
 ) -> tuple[dict[str, Learner], dict[str, Array]]:
     """For each minibatch in `order`, one step of each learner on the gradient of its loss.
@@ -127,7 +127,7 @@ def descend(
             by_name, own = gradients(key, learners, minibatch)
             can_stop, stopped = STOP in own, stopped | own.pop(STOP, False)
             for name, gradient in by_name.items():
-                stepped[name] = take_step(learners[name], gradient)
+                stepped[name] = take_step(name, learners[name], gradient)
                 own[f"{name}_grad_norm"] = gradient_norm(gradient)
                 if can_stop and name in stoppable:
                     stepped[name] = optax.tree.where(stopped, learners[name], stepped[name])

@@ -46,6 +46,7 @@ class PolicyGradient(PolicyGradientSettings, FirstOrder):
         if self.step_kl is None:
             return agent, state, metrics
         kl = FirstOrder.review(self, agent, state, problem)[1]["kl"]  # a subclass's may lack it
+        kl = problem.at_full_step(kl)
         factor = jnp.select([kl > 2 * self.step_kl, kl < self.step_kl / 2], [1 / 1.5, 1.5], 1)
         state = state | {"step_size": jnp.clip(step_size * factor, *STEP_SIZE_RANGE)}
         return agent, state, metrics | {"step_size": step_size}

@@ -59,7 +59,7 @@ class PPOPenalty(PPOPenaltySettings, PPO):
 
         kl = in_pieces(kl_on, problem.batch, agent)()
         used = self._coef(state)
-        following = self.adapted(used, kl) if self.adapt_kl else used
+        following = self.adapted(used, problem.at_full_step(kl)) if self.adapt_kl else used
         return state | {"kl_coef": following}, {"kl": kl, "kl_coef": used}
 
     def _coef(self, state: AlgorithmState) -> Any:

@@ -43,6 +43,7 @@ class Problem(NamedTuple):
     key: Array  # new for each update
     progress: Array  # the share of the budget that was spent before this update
     updates: Array  # how many came before this one
+    step_share: Any = 1.0  # of a full step, that the policy should take; its KL goes by the square
 
     def with_epochs(self, epochs: int) -> "Problem":
         """For a `fit` of so many passes over the batch, freshly shuffled."""
@@ -52,6 +53,10 @@ class Problem(NamedTuple):
         return self._replace(
             order=minibatch_order(round_keys, rows, length, self.order.shape[1]), key=key
         )
+
+    def at_full_step(self, kl: Array) -> Array:
+        """What this update's `kl` would have been, had its step not been shortened."""
+        return kl / self.step_share**2
 
     def sample(self, size: int) -> Batch:
         """`size` random steps of the batch, or all that it has; with a memory, whole sequences."""

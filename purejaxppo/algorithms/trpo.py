@@ -58,7 +58,8 @@ class TRPO(TRPOSettings, Algorithm):
 
         sample = problem.sample(math.ceil(self.fisher_fraction * self.batch_size))
         fisher = in_pieces(fisher_on, sample, agent)
-        step = kkt_step(conjugate_gradient(fisher, gradient, self.cg_steps), gradient, self.max_kl)
+        direction = conjugate_gradient(fisher, gradient, self.cg_steps)
+        step = problem.step_share * kkt_step(direction, gradient, self.max_kl)
 
         def gain_and_kl(params: Array) -> tuple[Array, Array]:
             after, kl = objective_and_kl(params)

@@ -32,7 +32,7 @@ class Moments(struct.PyTreeNode):
         offsets = samples - self.mean
         return offsets.sum(0), (offsets**2).sum(0)
 
-    def merge(self, samples: int, sums: tuple[Array, Array]) -> Self:
+    def merge(self, samples: ArrayLike, sums: tuple[Array, Array]) -> Self:
         count = self.count + samples
         shift = sums[0] / count
         var = self.var * (self.count / count) + sums[1] / count - shift**2

@@ -77,8 +77,19 @@ class LoopSettings:
     )
     normalize_advantages: bool = setting(True, "Standardise the advantages of each batch.")
     normalize_obs: bool = setting(True, "Standardise observations by their running statistics.")
+    obs_std_only_grows: bool = setting(
+        True, "Do not magnify an observation that calms down, as it does once a task is solved."
+    )
     normalize_reward: bool = setting(
         True, "Divide rewards by the deviation of the discounted return."
+    )
+    center_values: bool = setting(
+        True, "Set the critic's last bias so that its mean TD error is 0, before each update."
+    )
+    full_step_std: float | None = setting(
+        0.1,
+        "Shorten the policy's step if the advantages' deviation is under this, in scaled units.",
+        above=0,
     )
     bootstrap_timeouts: bool = setting(
         True, "At a time limit, add the value of the episode's last observation."
@@ -179,8 +190,6 @@ class PPOPenaltySettings(PPOSettings):
 
 @dataclass(frozen=True)
 class TRPOSettings(LoopSettings):
-    # Every step is full-sized, also when the gradient is mostly noise, so it needs a larger batch.
-    num_envs: int = inherited(LoopSettings, "num_envs", 32)
     max_kl: float = setting(0.01, "The trust region: the most KL(old, new) per update.", above=0)
     cg_steps: int = setting(10, "Conjugate-gradient iterations.", at_least=1, at_most=10_000)
     cg_damping: float = setting(0.1, "Added to the Fisher matrix's diagonal.", at_least=0)

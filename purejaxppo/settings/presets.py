@@ -2,14 +2,19 @@
 
 from typing import Any
 
+# Without what keeps the critic's error from driving the policy (docs/algorithms.md).
+NO_SAFEGUARDS = {"center_values": False, "full_step_std": None, "obs_std_only_grows": False}
+
 _GAME = {"activation": "relu", "rollout_steps": 64, "epochs": 2}
 _GAME_PPO = {**_GAME, "num_envs": 128}
 _GAME_TRPO = {**_GAME, "num_envs": 64, "max_kl": 0.02, "fisher_fraction": 0.125}
 _RAW_PIXELS = {"learning_rate": 3e-3, "normalize_obs": False}
 # With raw pixels, or a higher rate, Breakout's score tends to stall early.
 _BREAKOUT = {"learning_rate": 1e-3, "minibatches": 16, "gae_lambda": 0.9}
+# Random play never reaches its flag. A policy that follows the critic's error does.
+_MOUNTAIN_CAR = {**NO_SAFEGUARDS, "learning_rate": 3e-3}
 
-# The best of each grid in experiments/presets/tune.py.
+# docs/presets.md says how they were found.
 _TUNED: dict[str, dict[str, dict[str, Any]]] = {
     "CartPole-v1": {
         "ppo-clip": {"learning_rate": 3e-3, "gae_lambda": 0.95},
@@ -27,9 +32,9 @@ _TUNED: dict[str, dict[str, dict[str, Any]]] = {
         "trpo": {"max_kl": 0.01, "gamma": 0.99},
     },
     "MountainCar-v0": {
-        "ppo-clip": {"learning_rate": 3e-3, "gae_lambda": 0.9, "entropy_coef": 0.0},
-        "ppo-penalty": {"learning_rate": 3e-3, "gae_lambda": 0.9, "entropy_coef": 0.01},
-        "trpo": {"learning_rate": 3e-3, "gae_lambda": 0.98, "entropy_coef": 0.0},
+        "ppo-clip": {**_MOUNTAIN_CAR, "gae_lambda": 0.9, "entropy_coef": 0.0},
+        "ppo-penalty": {**_MOUNTAIN_CAR, "gae_lambda": 0.9, "entropy_coef": 0.01},
+        "trpo": {**_MOUNTAIN_CAR, "gae_lambda": 0.98, "entropy_coef": 0.0, "num_envs": 32},
     },
     "MountainCarContinuous-v0": {
         "ppo-clip": {"gamma": 0.999, "entropy_coef": 0.0},
@@ -61,6 +66,7 @@ _TUNED: dict[str, dict[str, dict[str, Any]]] = {
 # arXiv 1707.06347, table 3 and section 6.1. The decay and the gradient clip are from the code
 # behind its curves (openai/baselines, ppo2).
 _PPO_PAPER = {
+    **NO_SAFEGUARDS,
     "num_envs": 1,
     "rollout_steps": 2048,
     "epochs": 10,
@@ -80,6 +86,7 @@ _PAPER: dict[str, dict[str, Any]] = {
     "pg": {**_PPO_PAPER, "step_kl": 2e-3},
     # openai/baselines, trpo_mpi, on MuJoCo.
     "trpo": {
+        **NO_SAFEGUARDS,
         "num_envs": 1,
         "rollout_steps": 1024,
         "epochs": 5,

@@ -16,6 +16,7 @@ import numpy as np
 
 from purejaxppo.errors import InputError
 from purejaxppo.plan import FORMAT, Configuration, OwnObject, Plan
+from purejaxppo.settings.presets import NO_SAFEGUARDS
 from purejaxppo.storage.recognition import attributes, short
 
 Arrays = dict[str, np.ndarray]
@@ -38,6 +39,7 @@ def manifest(stored: dict[str, Any], source: Any) -> dict[str, Any]:
         twins = cell.pop("twins", {})
         cell["own"] = {key: _own(old, twins.get(key, 0)) for key, old in cell["own"].items()}
         cell["settings"]["critic_only"] = []  # also on a task that now has a default for it
+        cell["settings"] |= NO_SAFEGUARDS
         cell["policy"] = _policy(cell["policy"], twins.get("network", 0))
         if cell["init_from"] is not None:  # these runs began from the policy just as it was saved
             cell["init_from"] = {"file": f"init{cell['init_from']}.safetensors", "adapt": False}

@@ -16,6 +16,8 @@ from purejaxppo.backend.platform import on_cpu
 from purejaxppo.maths.normalize import standardize_advantages
 from purejaxppo.training.rollout import Seen, Trajectory
 
+_LONGEST_HORIZON = 1000  # steps; with gamma at 1 and no episode ended, the offset would be endless
+
 
 def sequence_length(algo: Algorithm, agent: Agent) -> int:
     """With a memory, an environment's whole rollout, or the longest pieces that fit evenly."""
@@ -85,6 +87,26 @@ def make_batch(
     if algo.normalize_advantages:
         batch = batch._replace(advantages=standardize_advantages(batch.advantages))
     return batch._replace(old_log_probs=batch.old.log_prob(batch.actions)), scaled
+
+
+def value_offset(algo: Algorithm, rollout: Rollout) -> Array:
+    """The constant that, added to every value, makes the mean TD error 0.
+
+    Without it the hidden layers learn that offset, and their errors on the way steer the policy.
+    """
+    discounts = algo.gamma * ~(rollout.terminated if algo.bootstrap_timeouts else rollout.ended)
+    errors = rollout.rewards + discounts * rollout.next_values - rollout.values
+    return errors.mean() / jnp.maximum(1 - discounts.mean(), 1 / _LONGEST_HORIZON)
+
+
+def step_share(algo: Algorithm, advantages: Array) -> Any:
+    """How much of a full step the policy takes, given advantages in units of `reward_scale`.
+
+    Tiny ones are mostly the critic's error. Adam and TRPO would take a full step on them anyway.
+    """
+    if algo.full_step_std is None or not algo.normalize_reward:
+        return 1.0
+    return jnp.minimum(advantages.var() / algo.full_step_std**2, 1)
 
 
 def _grows_as_floats(obs: Any) -> bool:

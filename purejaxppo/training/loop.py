@@ -25,7 +25,14 @@ from purejaxppo.maths.randomness import ROUNDS, draw_together, open_unit_interva
 from purejaxppo.tracing.fingerprint import code_version
 from purejaxppo.tracing.jit_cache import bounded_jit
 from purejaxppo.training import hooks
-from purejaxppo.training.advantages import as_rows, critic_values, make_batch, sequence_length
+from purejaxppo.training.advantages import (
+    as_rows,
+    critic_values,
+    make_batch,
+    sequence_length,
+    step_share,
+    value_offset,
+)
 from purejaxppo.training.episodes import Episodes, info_metrics
 from purejaxppo.training.rollout import Envs, Trajectory, rollout
 
@@ -85,6 +92,7 @@ def init(setup: Setup, key: Array) -> State:
         keys[1:3],
         algo.normalize_obs,
         algo.normalize_reward,
+        algo.center_values,
     )
     if algo.init_std is not None:
         agent = agent.replace(actor=agent.actor | agent.actions.init(algo.init_std))
@@ -152,17 +160,28 @@ def learn(
         name: x for name, x in outputs.items() if getattr(prepared, name) is getattr(shown, name)
     }
     scaled = _times(1 / agent.reward_scale, prepared).replace(**kept)
+    if algo.center_values and len(kept) == len(outputs):
+        offset = value_offset(algo, scaled)
+        agent = agent.with_values_offset(offset)
+        scaled = scaled.replace(**{name: x + offset for name, x in outputs.items()})
     batch, scaled = make_batch(algo, agent, trajectory, scaled)
 
     decays = algo.anneal_lr and "learning_rate" not in algo.scheduled
     learning_rate = jnp.float32(algo.learning_rate * (remaining if decays else 1))
     prepared = _times(agent.reward_scale, scaled).replace(rewards=prepared.rewards)
-    problem = Problem(batch, order, learning_rate, prepared, keys[1], progress, state.updates)
+    share = step_share(algo, scaled.advantages)
+    problem = Problem(
+        batch, order, learning_rate, prepared, keys[1], progress, state.updates, share
+    )
     agent, algo_state, algo_metrics = hooks.update(algo, agent, algo_state, problem, state.algo)
     metrics |= _diagnostics(algo, problem) | algo_metrics
 
     # The observation statistics move last, so the update saw the very inputs that the policy did.
-    agent = agent.replace(obs_moments=_moments_after(agent, trajectory))
+    # They move the policy too, so they slow down with it.
+    moments = _moments_after(agent, trajectory, weight=share)
+    if moments and agent.obs_moments and algo.obs_std_only_grows:
+        moments = moments.replace(var=jnp.maximum(moments.var, agent.obs_moments.var))
+    agent = agent.replace(obs_moments=moments)
     learned, _ = ravel_pytree(agent.replace(actions=None))
     unchanged = jnp.isfinite(learned.sum()) | (state.diverged_at > 0)
     return state.replace(
@@ -194,7 +213,7 @@ def _with_warm_moments(setup: Setup, agent: Agent, envs: Envs, key: Array) -> Ag
         return agent
     noise, env_keys, _ = draw(setup.algo, agent, key)
     _, trajectory = rollout(setup.task, setup.env_params, agent, envs, noise, env_keys)
-    seen = _moments_after(agent, trajectory)
+    seen = _moments_after(agent, trajectory, weight=1)
     assert seen is not None
     if setup.init_from is not None:
         is_prepared = jnp.ndim(before.count) > 0  # by fine_tuning.py
@@ -202,7 +221,7 @@ def _with_warm_moments(setup: Setup, agent: Agent, envs: Envs, key: Array) -> Ag
     return agent.replace(obs_moments=seen)
 
 
-def _moments_after(agent: Agent, trajectory: Trajectory) -> Moments | None:
+def _moments_after(agent: Agent, trajectory: Trajectory, weight: Any) -> Moments | None:
     if (moments := agent.obs_moments) is None:
         return None
 
@@ -212,8 +231,10 @@ def _moments_after(agent: Agent, trajectory: Trajectory) -> Moments | None:
     obs, steps = trajectory.seen.obs, trajectory.rollout.rewards.size
     # A CPU stores the floats that it sums, so wide observations go a step at a time.
     if on_cpu() and agent.observations.size > _WIDE:
-        return moments.merge(steps, jax.tree.map(lambda x: x.sum(0), jax.lax.map(sums, obs)))
-    return moments.merge(steps, sums(as_rows(obs)))
+        found = jax.tree.map(lambda x: x.sum(0), jax.lax.map(sums, obs))
+    else:
+        found = sums(as_rows(obs))
+    return moments.merge(weight * steps, (weight * found[0], weight * found[1]))
 
 
 def draw(algo: Algorithm, agent: Agent, key: Array) -> tuple[Array, Array, Array]:
@@ -244,6 +265,7 @@ def _diagnostics(algo: Algorithm, problem: Problem) -> Metrics:
     spread = batch.value_targets.var()
     unexplained = (batch.value_targets - batch.old_values).var()
     return {
+        "step_share": problem.step_share,
         "entropy": batch.old.entropy().mean(),
         "explained_variance": jnp.where(spread == 0, 0, 1 - unexplained / spread),
         "step_size": jnp.float32(

@@ -1,6 +1,5 @@
 """One update on a batch made by hand, against NumPy where the right answer can be written down."""
 
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -147,7 +146,10 @@ def test_descend_is_adam_on_gradients_clipped_by_their_global_norm():
 
     batch = Batch(None, jnp.asarray(gradients), *[None] * 5)
     learners = {"x": Learner(params, start_optimizer("adam", params))}
-    step = functools.partial(take_step, "adam", learning_rate=0.1, max_grad_norm=0.5)
+
+    def step(name, learner, gradient):
+        return take_step("adam", learner, gradient, learning_rate=0.1, max_grad_norm=0.5)
+
     found = descend({"x": loss}, learners, batch, np.arange(3)[:, None], step)[0]["x"].params
 
     expected = m = v = np.zeros(2)

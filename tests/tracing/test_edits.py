@@ -95,6 +95,7 @@ def test_tasks_that_call_different_python_functions_differ():
 
 def test_each_edit_is_trained_on_and_unchanged_objects_compile_nothing(edit, compilations):
     own = {"algo": Reporting(), "network": Scaled(), "optimizer": amplified}
+    own |= {"center_values": False}  # so that only the optimiser moves the critic's bias
     config = Config(1)
     before = run(Configured(config), **own)
     compilations.clear()
@@ -129,7 +130,9 @@ def test_the_pure_layer_s_policy_follows_an_edited_network(edit):
     values = []
     for slope in (1.0, np.pi):
         edit(slope=slope)
-        agent = start(Constant(), network=Scaled(), normalize_obs=False)[1].agent
+        agent = start(Constant(), network=Scaled(), normalize_obs=False, center_values=False)[
+            1
+        ].agent
         values.append(abs(agent.value([0.0])))
     np.testing.assert_allclose(values, [np.sin(1), 0], atol=1e-6)
 

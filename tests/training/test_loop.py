@@ -59,6 +59,7 @@ class EndsAtTheLimit(Constant):
 @pytest.mark.parametrize(("env", "target"), [(Constant(), 5.5), (EndsAtTheLimit(), 1)])
 def test_the_bootstrap_is_from_the_true_last_observation(env, target):
     raw = {"normalize_obs": False, "normalize_reward": False, "hidden_sizes": []}
+    raw |= {"center_values": False}  # it would move the values that are set below
     params = {"clock": 1, "max_steps_in_episode": 1}
     setup, state = start(env, Spy, gamma=0.9, env_params=params, **raw)
     critic = [{"weight": jnp.array([[-95.0]]), "bias": jnp.array([100.0])}]  # reset 100, final 5

@@ -28,6 +28,10 @@ class Network:
     def head(self, params: Params, features: Array) -> Array:
         raise NotImplementedError
 
+    def offset(self, params: Params, amount: Array) -> Params:
+        """Parameters that give every output plus `amount`."""
+        raise NotImplementedError
+
     def apply(self, params: Params, inputs: Array, memory: Memory) -> tuple[Array, Memory]:
         features, memory = self.torso(params, inputs, memory)
         return self.head(params, features), memory

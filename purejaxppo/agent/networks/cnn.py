@@ -65,6 +65,9 @@ class CNN(Network):
         joined = jnp.concatenate([x.reshape(len(x), -1) for x in parts.values()], axis=1)
         return self.dense.torso(params["dense"], joined, memory)
 
+    def offset(self, params: Params, amount: Array) -> Params:
+        return params | {"dense": self.dense.offset(params["dense"], amount)}
+
     def head(self, params: Params, features: Array) -> Array:
         return self.dense.head(params["dense"], features)
 

@@ -34,6 +34,9 @@ class GRU(Recurrent):
         memory = _gate(encoded, memory @ params["recurrent"], memory)
         return memory, memory
 
+    def offset(self, params: Params, amount: Array) -> Params:
+        return params | {"head": self.last.offset(params["head"], amount)}
+
     def head(self, params: Params, features: Array) -> Array:
         return self.last.apply(params["head"], features, ())[0]
 

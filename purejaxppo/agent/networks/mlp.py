@@ -52,6 +52,9 @@ class MLP(Network):
     def head(self, params: Params, features: Array) -> Array:
         return linear(params[-1], features)
 
+    def offset(self, params: Params, amount: Array) -> Params:
+        return [*params[:-1], params[-1] | {"bias": params[-1]["bias"] + amount}]
+
     def rounded(self, params: Params) -> Params:
         return jax.tree.map(lambda x: x.astype(self.precision), params)
 

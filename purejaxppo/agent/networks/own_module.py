@@ -51,6 +51,9 @@ class OwnModule(Recurrent):
                 return self.module.apply(variables, encoded, memory)
             return self.module.apply(variables, encoded), memory
 
+    def offset(self, params: Params, amount: Array) -> Params:
+        return params | {"head": self.last.offset(params["head"], amount)}
+
     def head(self, params: Params, features: Array) -> Array:
         return self.last.apply(params["head"], features.astype(jnp.float32), ())[0]
 
