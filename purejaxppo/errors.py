@@ -47,6 +47,11 @@ def unknown(kind: str, name: object, choices: Iterable[str], help: str = "") -> 
     return InputError(f"Unknown {kind} {name!r}{help and '; '}{help}.")
 
 
+def is_library(file: str) -> bool:
+    """Whether it is installed code, and not the user's own."""
+    return file.startswith(_LIBRARIES)
+
+
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to end one of our sentences."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(".")
@@ -61,7 +66,7 @@ def in_users_terms(owner: str) -> Iterator[None]:
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+        own = [frame for frame in frames if not is_library(frame.filename)]
         if own:
             file, line, code = os.path.basename(own[-1].filename), own[-1].lineno, own[-1].line
             owner += f", at line {line} of {file}" + (f" (`{code}`)," if code else ",")

@@ -30,7 +30,7 @@ def rollout_cost(setup: Setup, unknown_trips: int) -> Cost:
     state = jax.eval_shape(pp.init, setup, jax.random.key(0))
 
     def played(setup: Setup, state: pp.State) -> tuple:
-        envs, trajectory, _ = collect(setup, state)
+        envs, trajectory, *_ = collect(setup, state)
         return envs, trajectory[:-1], trajectory.rollout.rewards
 
     program = compile_offline(trace(played, (setup, state), h100s(), 1).lower())

@@ -8,7 +8,12 @@ from experiments.presets.published import best_published
 
 PLANAR = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"]
 SHAPE = {"num_envs": 8, "rollout_steps": 256, "epochs": 10, "minibatches": 16}
-EVERY_SEARCH = SHAPE | {"critic_hidden_sizes": (128, 128), "preset": "none", "steps": 1_000_000}
+EVERY_SEARCH: dict[str, Any] = {
+    **SHAPE,
+    "critic_hidden_sizes": (128, 128),
+    "preset": "none",
+    "steps": 1_000_000,
+}
 EVERY_SEARCH |= {"seeds": 1, "confirm_seeds": 1, "halvings": 2, "score": "eval_return"}
 EVERY_SEARCH |= {"eval_episodes": 10}
 

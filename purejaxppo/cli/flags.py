@@ -19,7 +19,7 @@ from purejaxppo.settings.declarations import (
     TuneSettings,
     unknown_setting,
 )
-from purejaxppo.settings.fields import Range, Setting, read_number, settings_of
+from purejaxppo.settings.fields import Range, Setting, Typed, read_number, settings_of
 
 COMMANDS = {
     "train": "Train a sweep. A setting given several values is an axis.",
@@ -251,7 +251,11 @@ def _read_env_params(words: list[str]) -> dict[str, Any]:
         try:
             if not (name and equals and text):
                 raise ValueError
-            listed = json.loads(text) if text.startswith("[") else text.rstrip(",").split(",")
+            listed = (
+                json.loads(text)
+                if text.startswith("[")
+                else list(map(Typed, text.rstrip(",").split(",")))
+            )
         except ValueError:
             raise InputError(f"--env-params takes NAME=VALUE, not {word!r}.") from None
         values.setdefault(name, []).append(

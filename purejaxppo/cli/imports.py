@@ -1,6 +1,7 @@
 """Finds the objects that a command line or a TOML file names as `module:Name`."""
 
 import functools
+import inspect
 import os
 import pkgutil
 import sys
@@ -30,7 +31,7 @@ def is_import(value: Any) -> bool:
 
 
 def _load(setting: str, reference: str) -> Any:
-    """An environment's or a network's class, or a function that makes one, is called."""
+    """A class or a function that makes a network or a JAX environment is called."""
     if os.getcwd() not in sys.path:  # as with `python -m`, but it shadows nothing installed
         sys.path.append(os.getcwd())
     module, _, name = reference.rpartition(":")
@@ -40,4 +41,22 @@ def _load(setting: str, reference: str) -> Any:
         except (ImportError, AttributeError, ValueError) as error:
             raise InputError(f"Cannot import {reference}: {first_line(error)}.") from error
         makes_one = isinstance(found, type) or (callable(found) and not hasattr(found, "apply"))
-        return found() if setting in ("env", "network", "critic_network") and makes_one else found
+        if setting == "env" and makes_one:
+            return _environment(found)
+        return found() if setting in ("network", "critic_network") and makes_one else found
+
+
+def _environment(make: Any) -> Any:
+    """What makes a Gymnasium environment stays as it is, to be called for each one."""
+    import gymnasium
+
+    if isinstance(make, type):
+        return make if issubclass(make, gymnasium.Env) else make()
+    try:
+        inspect.signature(make).bind()
+    except TypeError:  # its arguments are to come from env_params
+        return make
+    if not isinstance(made := make(), gymnasium.Env):
+        return made
+    made.close()
+    return make

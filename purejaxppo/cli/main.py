@@ -147,7 +147,7 @@ def check(**given: Any) -> int:
 def list_choices() -> None:
     import pandas as pd
 
-    from purejaxppo.envs.registry import SUITES, environment_ids
+    from purejaxppo.envs.registry import PREFIXES, environment_ids
     from purejaxppo.settings.declarations import ALGORITHM_SETTINGS
     from purejaxppo.settings.presets import preset_settings
 
@@ -165,7 +165,7 @@ def list_choices() -> None:
         for text, algos in by_text.items():
             if text:
                 print(f"    {', '.join(algos):24} {text}")
-    print(f"  With their extras: {', '.join(f'{suite}/ID' for suite in SUITES)}")
+    print(f"  With their extras: {', '.join(f'{suite}/ID' for suite in PREFIXES)}")
     defaults = [
         {"setting": name}
         | dict.fromkeys(ALGORITHM_SETTINGS, "")

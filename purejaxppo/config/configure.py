@@ -26,6 +26,7 @@ from purejaxppo.config.algorithm import (
 from purejaxppo.config.warm_start import settings_of_policy, starting_from
 from purejaxppo.envs import params as env_params
 from purejaxppo.envs.check import refuse_if_wrong
+from purejaxppo.envs.registry import source_of
 from purejaxppo.envs.source import Source
 from purejaxppo.errors import InputError, unknown
 from purejaxppo.maths.randomness import keys_as_data
@@ -57,7 +58,7 @@ class Configurer:
         self._known: dict[Hashable, Any] = {}
 
     def source(self, env: Any) -> Source:
-        return self._once(("env", _identity(env)), Source, env)
+        return self._once(("env", _identity(env)), source_of, env)
 
     def configure(
         self, env: Any, algo: Any, given: dict[str, Any], adapt: bool = True
@@ -79,7 +80,8 @@ class Configurer:
             values = ({"critic_only": parts} if parts else {}) | values
         algorithm = choose_algorithm(kind, values, named)
 
-        params = env_params.resolve(source.default_params, given.get("env_params"))
+        changes = given.get("env_params")
+        params = env_params.resolve(source.defaults_for(env_params.flatten(changes)), changes)
         setup = self._setup(source, params, algorithm, run.steps)
         idle = idle_settings(algorithm, setup.actions)
         traces = self._once(signature(setup), own_objects.trace_algorithm, setup)
@@ -105,9 +107,7 @@ class Configurer:
             configuration,
             policy=describe(setup.architecture, setup.observations, setup.actions, *normalizers),
             own=own_objects.identify(source, params, chosen_settings(algo), setup, traces),
-            given=sorted(
-                [*named, *(f"env_params.{x}" for x in env_params.flatten(given.get("env_params")))]
-            ),
+            given=sorted([*named, *(f"env_params.{x}" for x in env_params.flatten(changes))]),
             init_from=Start(str(file)) if file else None,
         )
 

@@ -16,7 +16,7 @@ from purejaxppo.config.algorithm import (
 )
 from purejaxppo.config.columns import ENV_PARAM, Labels, with_columns
 from purejaxppo.config.configure import Configurer
-from purejaxppo.envs.params import flatten
+from purejaxppo.envs.params import accepts, flatten
 from purejaxppo.errors import InputError, unknown
 from purejaxppo.maths.randomness import is_key
 from purejaxppo.plan import Configuration
@@ -151,9 +151,11 @@ def _products(grid: dict[str, Any], configurer: Configurer) -> Iterator[_Grid]:
     if grid.get("env") is None:
         raise InputError("No environment was given; set env, for example to CartPole-v1.")
     seeds, envs = _seeds(grid), _values("env", grid["env"])
-    defaults = [flatten(configurer.source(env).default_params) for env in envs]
+    every_params = _values("env_params", grid.get("env_params"))
+    names = [name for params in every_params for name in flatten(params)]
+    defaults = [flatten(configurer.source(env).defaults_for(names)) for env in envs]
     for env, own_defaults in zip(envs, defaults, strict=True):
-        for params in _values("env_params", grid.get("env_params")):
+        for params in every_params:
             env_axes = _env_axes(params, own_defaults, [name for x in defaults for name in x])
             for algo in _values("algo", grid.get("algo", "ppo-clip")):
                 own = settings_of(algorithm_class(algo)) | settings_of(RunSettings)
@@ -166,9 +168,9 @@ def _env_axes(params: Any, defaults: dict[str, Any], of_any_env: list[str]) -> _
         return {"env_params": [params]}
     axes = {}
     for name, value in flatten(params).items():
-        if name in defaults:
+        if accepts(defaults, name):
             # A parameter that is itself an array is swept by a list of arrays.
-            one_array = 0 < _depth(value) <= _depth(defaults[name])
+            one_array = 0 < _depth(value) <= _depth(defaults.get(name))
             axes[ENV_PARAM + name] = [value] if one_array else _values(name, value)
         elif name not in of_any_env:
             raise unknown("environment parameter", name, of_any_env)

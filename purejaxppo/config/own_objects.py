@@ -11,7 +11,8 @@ import numpy as np
 from purejaxppo.agent.networks import KEYWORDS, ROLES
 from purejaxppo.algorithms import ALGORITHMS, schedules
 from purejaxppo.algorithms.optimizers import checked_fingerprint
-from purejaxppo.envs.params import flatten, is_numeric
+from purejaxppo.envs.params import accepts, flatten, is_numeric
+from purejaxppo.envs.registry import makes_gymnasium_env
 from purejaxppo.envs.source import Source
 from purejaxppo.errors import InputError, in_users_terms
 from purejaxppo.maths.randomness import keys_as_data
@@ -98,7 +99,7 @@ def identify(
     if source.id is None:
         details, defaults = _of_source(source)
         own["env"] = OwnObject(source.name, details, digest(computes, setup.actions, defaults))
-    if not _can_be_stored(params, source.default_params):
+    if not _can_be_stored(params, source.defaults_for(flatten(params))):
         details = _of_params(params)
         own["env_params"] = OwnObject(
             type(params).__name__, details, digest(computes, json.dumps(details))
@@ -131,7 +132,8 @@ def of_schedule(schedule: schedules.OwnSchedule) -> OwnObject:
 @functools.lru_cache(maxsize=1)  # a sweep asks for each configuration in turn
 def _of_source(source: Source) -> tuple[dict[str, Any], str]:
     defaults = _of_params(source.default_params)
-    return attributes(source.env, "env") | defaults, json.dumps(defaults)
+    is_maker = makes_gymnasium_env(source.env)
+    return ({} if is_maker else attributes(source.env, "env")) | defaults, json.dumps(defaults)
 
 
 def _of_params(params: Any) -> dict[str, Any]:
@@ -143,10 +145,11 @@ def _can_be_stored(params: Any, defaults: Any) -> bool:
     values, usual = flatten(params), flatten(defaults)
     return (
         type(params) is type(defaults)
-        and values.keys() == usual.keys()
+        and all(accepts(usual, name) for name in values)
+        and all(name in values or usual[name] is None for name in usual)
         and all(
-            value is usual[name]
-            or (is_numeric(usual[name]) and is_numeric(value))
+            value is usual.get(name)
+            or (is_numeric(usual.get(name)) and is_numeric(value))
             or not (holds_code(value) or hasattr(value, "dtype"))
             for name, value in values.items()
         )

@@ -12,7 +12,7 @@ from purejaxppo.algorithms.optimizers import RATE_SETTINGS, has_own_rate
 from purejaxppo.config.algorithm import algorithm_class, chosen_settings
 from purejaxppo.config.configure import Configurer
 from purejaxppo.config.own_objects import DEFAULT, of_schedule
-from purejaxppo.envs.params import flatten
+from purejaxppo.envs.params import accepts, flatten
 from purejaxppo.errors import InputError
 from purejaxppo.maths.randomness import keys_as_data
 from purejaxppo.plan import Configuration, OwnObject, Plan, holds_code, same
@@ -105,9 +105,16 @@ class Restorer:
         configured = functools.partial(self._on_any_network, stored)
 
         def changes_for(env: Any) -> dict[str, Any]:
-            defaults = keys_as_data(flatten(self.configurer.source(env).default_params))
-            changes = _changes(stored, "env", stored.env_params).items()
-            return {k: x for k, x in changes if k in defaults and not same(x, defaults[k])}
+            source, changes = (
+                self.configurer.source(env),
+                _changes(stored, "env", stored.env_params),
+            )
+            defaults = keys_as_data(flatten(source.defaults_for(changes)))
+            return {
+                name: value
+                for name, value in changes.items()
+                if accepts(defaults, name) and not same(value, defaults.get(name))
+            }
 
         def candidates(env: Any) -> list[tuple[Any, Any]]:
             given = self.given["env_params"]

@@ -22,6 +22,7 @@ from purejaxppo.devices.placement import (
     own_clients,
     training_options,
 )
+from purejaxppo.envs.gymnasium.pool import pool
 from purejaxppo.errors import InputError
 from purejaxppo.system.limits import usable_cores
 from purejaxppo.training.chunk import STOPS_PER_CHUNK, Carry, advance, start
@@ -115,6 +116,7 @@ class Compiler:
         program = _for_any_thread(program)
         self.seconds += time.perf_counter() - began
         size = width * len(devices)
+        pool.blocks_at_once = -(-len(evaluations) // size)
 
         def play_block(first: int) -> np.ndarray:
             some = evaluations[first : first + size]

@@ -1,6 +1,6 @@
 """Plays an environment at random, and says what is wrong with it."""
 
-import dataclasses
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,9 +11,11 @@ from jax import Array
 
 from purejaxppo.agent.actions import Actions
 from purejaxppo.agent.spaces import SMALLEST_IMAGE, Observations, named_leaves
-from purejaxppo.envs.params import LIMIT, is_traced, resolve
+from purejaxppo.envs.gymnasium.pool import pool
+from purejaxppo.envs.params import LIMIT, flatten, is_traced, resolve
+from purejaxppo.envs.registry import source_of
 from purejaxppo.envs.source import Source
-from purejaxppo.errors import InputError
+from purejaxppo.errors import InputError, first_line
 from purejaxppo.maths.distributions import ILLEGAL_LOGIT
 from purejaxppo.tracing.fingerprint import digest
 from purejaxppo.tracing.jit_cache import bounded_jit
@@ -41,13 +43,17 @@ class Seen(NamedTuple):
 
 def check_env(env: Any, env_params: Any = None) -> list[str]:
     """What is wrong with `env`, a sentence each, from 16 x 2,000 random steps. Empty if nothing."""
-    try:
-        source = Source(env)
-        return [
-            x.message for x in _problems(source, resolve(source.default_params, env_params), STEPS)
-        ]
-    except InputError as error:
-        return [str(error)]
+    with pool.in_use():
+        try:
+            source = source_of(env)
+            params = resolve(source.defaults_for(flatten(env_params)), env_params)
+            return [problem.message for problem in _problems(source, params, STEPS)]
+        except InputError as error:
+            return [str(error)]
+        except Exception:
+            if pool.failure is None:
+                raise
+            return [_in_a_sentence(pool.failure)]
 
 
 def refuse_if_wrong(source: Source, params: Any) -> None:
@@ -70,24 +76,13 @@ def _problems(source: Source, params: Any, steps: int) -> Iterator[Problem]:
     task: Any
     task, arrays, actions = source.task(params)
     observations = task.observations(params)
-    if (
-        source.id is None
-        and task.fingerprint.digest != Source(source.env).task(params)[0].fingerprint.digest
-    ):
+    if not task.keeps_host_state:
+        yield from _traced_code(source, params)
+    elif task.probe.behaviour is None:
         yield Problem(
-            "The same key gives different results, since Python's and NumPy's random numbers and "
-            "changes to `self` are frozen when code is compiled; use jax.random and the state.",
-            spoils_training=True,
+            "The same seed gives different results, so runs will not repeat and a resume restarts "
+            "their episodes; call super().reset(seed=seed), and draw from self.np_random."
         )
-    for label, *trees in zip(
-        ("observation", "state"), *task.first_shapes(arrays, actions), strict=False
-    ):
-        at_reset, after = map(named_leaves, trees)
-        for name in (name for name in after if at_reset[name].dtype != after[name].dtype):
-            yield Problem(
-                f"{_called(label, name)} is {at_reset[name].dtype} after a reset and "
-                f"{after[name].dtype} after a step; give both the same dtype."
-            )
     seen = jax.device_get(_play(task, observations, actions, arrays, steps))
     yield from _observations(observations, task.declared_observations(params), seen)
     for flags, fault, spoils_training in [
@@ -102,7 +97,39 @@ def _problems(source: Source, params: Any, steps: int) -> Iterator[Problem]:
     ]:
         if flags.any():
             yield Problem(f"{fault}, first at step {flags.any(1).argmax() + 1}.", spoils_training)
-    yield from _time_limit(params, seen)
+    if not (seen.terminated | seen.truncated).any() and not _has_time_limit(task, params):
+        yield Problem(f"No episode ended in {steps:,} steps, and no time limit is in sight.")
+    if not task.keeps_host_state:
+        yield from _time_limit(params, seen)
+
+
+def _traced_code(source: Source, params: Any) -> Iterator[Problem]:
+    task: Any
+    task, arrays, actions = source.task(params)
+    again = task if source.id else source_of(source.env).task(params)[0]
+    if task.fingerprint.digest != again.fingerprint.digest:
+        yield Problem(
+            "The same key gives different results, since Python's and NumPy's random numbers and "
+            "changes to `self` are frozen when code is compiled; use jax.random and the state.",
+            spoils_training=True,
+        )
+    for label, *trees in zip(
+        ("observation", "state"), *task.first_shapes(arrays, actions), strict=False
+    ):
+        at_reset, after = map(named_leaves, trees)
+        for name in (name for name in after if at_reset[name].dtype != after[name].dtype):
+            yield Problem(
+                f"{_called(label, name)} is {at_reset[name].dtype} after a reset and "
+                f"{after[name].dtype} after a step; give both the same dtype."
+            )
+
+
+def _in_a_sentence(error: Exception) -> str:
+    """What a worker process raised, with the last line of its traceback."""
+    notes = "".join(getattr(error, "__notes__", ()))
+    for file, line in re.findall(r'File "(.+)", line (\d+)', notes)[-1:]:
+        return f"Line {line} of {file} raises {type(error).__name__}: {first_line(error)}."
+    return str(error)
 
 
 @bounded_jit("task", "observations", "steps")
@@ -131,7 +158,7 @@ def _play(task: Any, observations: Observations, space: Actions, params: Any, st
         return (result.obs, result.state, extremes), seen
 
     keys = jax.random.split(jax.random.key(0), (steps + 1, ENVIRONMENTS + 1, 2))
-    obs, state = task.reset(keys[0, 1:, 0], params)
+    obs, state, _ = task.attach(*task.reset(keys[0, 1:, 0], params), params, steps, is_kept=False)
     first = {name: x[0].astype(jnp.float32) for name, x in named_leaves(obs).items()}
     (*_, extremes), by_step = jax.lax.scan(step, (obs, state, (first, first)), keys[1:])
     return Seen(*extremes, *by_step)
@@ -171,7 +198,7 @@ def _time_limit(params: Any, seen: Seen) -> Iterator[Problem]:
     outlasted = not ended[: int(min(limit, len(ended)))].any(0).all()
     clock_stands = seen.time is not None and (seen.time == seen.time[0]).all()
     if limit == 1 and _inherits_limit(params):
-        if (seen.truncated & ~seen.terminated).any():
+        if (seen.truncated & ~seen.terminated).all():
             yield Problem(
                 f"Every episode is cut off after one step, as {LIMIT} is gymnax's default of 1; "
                 "declare it in your parameters' class.",
@@ -188,11 +215,16 @@ def _time_limit(params: Any, seen: Seen) -> Iterator[Problem]:
         )
 
 
-def _inherits_limit(params: Any) -> bool:
-    from gymnax.environments.environment import EnvParams
+def _has_time_limit(task: Any, params: Any) -> bool:
+    if task.keeps_host_state:
+        return task.probe.time_limit is not None
+    return not (getattr(params, LIMIT, None) == 1 and _inherits_limit(params))
 
-    fields = dataclasses.fields(params) if dataclasses.is_dataclass(params) else ()
-    return any(field is EnvParams.__dataclass_fields__[LIMIT] for field in fields)
+
+def _inherits_limit(params: Any) -> bool:
+    from purejaxppo.envs.gymnax.older_interface import inherits_limit  # which imports gymnax
+
+    return inherits_limit(params)
 
 
 def _slack(bound: np.ndarray) -> np.ndarray:

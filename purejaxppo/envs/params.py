@@ -12,7 +12,7 @@ import numpy as np
 from purejaxppo.agent.spaces import named_leaves
 from purejaxppo.errors import InputError, unknown
 from purejaxppo.maths.randomness import is_key
-from purejaxppo.settings.fields import is_list, read_switch
+from purejaxppo.settings.fields import Typed, is_list, read_switch
 
 LIMIT = "max_steps_in_episode"
 # How the environment is to see each leaf: "number" for a Python number, a key's dtype, or None.
@@ -41,10 +41,26 @@ def resolve(defaults: Any, given: Any) -> Any:
             return given
     flat, changes = flatten(defaults), {}
     for name, value in flatten(given).items():
-        if name not in flat:
+        if not accepts(flat, name):
             raise unknown("environment parameter", name, flat)
-        changes[name] = value if value is flat[name] else _read(name, value, flat[name])
+        if name in flat:
+            changes[name] = value if value is flat[name] else _read(name, value, flat[name])
+        else:
+            root = name.partition(".")[0]
+            changes[root] = _nested(name, _read(name, value, None), changes.get(root))
     return _override(defaults if isinstance(given, dict) else given, changes)
+
+
+def accepts(defaults: dict[str, Any], name: str) -> bool:
+    """Whether `name` is among the flat `defaults`, or in a dict given in place of a None."""
+    return name in defaults or defaults.get(name.partition(".")[0], 0) is None
+
+
+def _nested(name: str, value: Any, into: dict[str, Any] | None) -> dict[str, Any]:
+    """`into`, which the first part of the dotted `name` stands for, with `value` put in."""
+    _, key, *rest = name.split(".", 2)
+    into = into or {}
+    return into | {key: _nested(f"{key}.{rest[0]}", value, into.get(key)) if rest else value}
 
 
 def is_numeric(value: Any) -> bool:
@@ -122,6 +138,8 @@ def _read(name: str, value: Any, default: Any) -> Any:
         return make(_read(name, *pair) for pair in zip(value, like, strict=True))
     if isinstance(default, tuple | list) and default and value is not None:
         raise InputError(f"{label} must be a list, not {value!r}.")
+    if default is None and isinstance(value, Typed):
+        return value.as_literal()
     if is_traced(value) or not is_numeric(default) or (is_key(default) and is_key(value)):
         return value
     expected = np.asarray(jax.random.key_data(default) if is_key(default) else default)

@@ -30,7 +30,7 @@ class Task(Protocol):
     info_names: list[str]
     observes_bits: bool  # its observation is all 0 and 1, whatever the dtype
     calls_host: bool  # each step leaves the compiled program, at a price that runs can share
-    keeps_host_state: bool  # state outside the program, so its runs must stay with one worker
+    keeps_host_state: bool  # state outside the program, in worker processes
 
     @property
     def is_light(self) -> bool:
@@ -41,6 +41,15 @@ class Task(Protocol):
 
     def reset(self, keys: Array, params: Any) -> tuple[Any, Any]:
         """Observations and states of new episodes, one per key, in the dtypes that `step` keeps."""
+
+    def attach(
+        self, obs: Any, state: Any, params: Any, steps: int | None, is_kept: bool
+    ) -> tuple[Any, Any, Array | None]:
+        """Comes before `steps` steps; or, with None, before each plays its episode to the end.
+
+        A task that `keeps_host_state` finds that state here, and gives it up afterwards unless it
+        `is_kept`. It also returns which episodes it had to restart.
+        """
 
     def step(
         self, keys: Array, state: Any, actions: Array, params: Any, spares: Spares | None = None

@@ -12,6 +12,7 @@ from purejaxppo.devices.compile_cache import persistent_cache
 from purejaxppo.devices.lowering import make_room
 from purejaxppo.devices.machine import Machine
 from purejaxppo.devices.programs import Compiler
+from purejaxppo.envs.gymnasium.pool import pool
 from purejaxppo.settings.declarations import RecordSettings, SeedSettings
 from purejaxppo.settings.fields import read_switch, settings_of
 from purejaxppo.training.evaluation import MAX_EPISODE_STEPS, Evaluation
@@ -41,5 +42,5 @@ def mean_returns(
     ]
     make_room()
     machine = Machine.local(None, len(policies))
-    with persistent_cache(), closing(Compiler()) as compiler:
+    with persistent_cache(), pool.in_use(), closing(Compiler()) as compiler:
         return np.concatenate([job.result() for job in compiler.play(machine, evaluations)])

@@ -83,6 +83,9 @@ class LoopSettings:
     normalize_reward: bool = setting(
         True, "Divide rewards by the deviation of the discounted return."
     )
+    reward_clip: float | None = setting(
+        None, "Train on rewards clipped to +- this. Reported returns stay unclipped.", above=0
+    )
     center_values: bool = setting(
         True, "Set the critic's last bias so that its mean TD error is 0, before each update."
     )
@@ -97,7 +100,7 @@ class LoopSettings:
     network: Any = setting(
         "auto",
         "The kind of actor and critic, or a Flax module; auto is cnn for images, else mlp.",
-        choices=("auto", "mlp", "cnn", "gru"),
+        choices=("auto", "mlp", "cnn", "atari-cnn", "gru"),
         or_object=True,
     )
     hidden_sizes: tuple[int, ...] = setting(
@@ -125,7 +128,7 @@ class LoopSettings:
         None,
         "The critic's kind, if not network.",
         static=True,
-        choices=("auto", "mlp", "cnn", "gru"),
+        choices=("auto", "mlp", "cnn", "atari-cnn", "gru"),
         or_object=True,
     )
     critic_only: tuple[str, ...] = setting(
@@ -278,6 +281,12 @@ class JobSettings:
     )
     devices: Any | None = setting(
         None, "How many to use, or which: gpu, cpu, gpu:1, or several numbers. By default all."
+    )
+    env_timeout: float | None = setting(
+        60.0,
+        "Seconds that a Gymnasium environment may take to be made, reset or stepped.",
+        above=0,
+        at_most=10**6,
     )
     progress: bool = setting(True, "Show progress.")
     distributed: bool = setting(False, "Join the other hosts with jax.distributed.initialize().")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import json
 import math
 import numbers
 import os
@@ -63,6 +64,16 @@ class Linear:
 
     def __str__(self) -> str:
         return f"linear:{self.start}:{self.end}"
+
+
+class Typed(str):
+    """A word from the command line, for a parameter that may not say what type it has."""
+
+    def as_literal(self) -> Any:
+        try:
+            return None if self == "none" else json.loads(self.lower())
+        except ValueError:
+            return str(self)
 
 
 class Range(typing.NamedTuple):

@@ -1,6 +1,9 @@
 """Settings that stand between the defaults and what the user gives."""
 
+import re
 from typing import Any
+
+from purejaxppo.settings.fields import Linear
 
 # Without what keeps the critic's error from driving the policy (docs/algorithms.md).
 NO_SAFEGUARDS = {"center_values": False, "full_step_std": None, "obs_std_only_grows": False}
@@ -108,9 +111,34 @@ _PAPER: dict[str, dict[str, Any]] = {
 }
 
 
+# arXiv 1707.06347, table 5, with the network of arXiv 1602.01783.
+_ATARI: dict[str, Any] = {
+    **NO_SAFEGUARDS,
+    "network": "atari-cnn",
+    "hidden_sizes": (256,),
+    "activation": "relu",
+    "reward_clip": 1.0,
+    "normalize_reward": False,
+    "num_envs": 8,
+    "rollout_steps": 128,
+    "epochs": 3,
+    "minibatches": 4,
+    "learning_rate": 2.5e-4,
+    "entropy_coef": 0.01,
+}
+_ATARI_PPO = {**_ATARI, "shared_torso": True, "value_coef": 1.0}
+
+
+def is_atari(env: str) -> bool:
+    return bool(re.fullmatch(r"gymnasium/(ALE/.+|.+NoFrameskip-v\d)", env))
+
+
 def preset_settings(preset: str, env: str, algo: str) -> dict[str, Any]:
     if preset == "none":
         return {}
+    if is_atari(env):
+        by_algo = {"ppo-clip": _ATARI_PPO | {"clip": Linear(0.1, 0)}, "ppo-penalty": _ATARI_PPO}
+        return dict(by_algo.get(algo, _ATARI))
     settings = dict((_PAPER if preset == "paper" else _TUNED.get(env, {})).get(algo, {}))
     if env.endswith("-MinAtar"):  # as in gymnax's scores; on a CPU a CNN is far slower
         settings["network"] = "mlp"

@@ -18,6 +18,7 @@ from purejaxppo.config.restore import KEYWORDS, Restorer
 from purejaxppo.devices import hosts
 from purejaxppo.devices.compile_cache import persistent_cache
 from purejaxppo.devices.machine import chosen_devices
+from purejaxppo.envs.gymnasium.pool import pool
 from purejaxppo.errors import InputError
 from purejaxppo.plan import Plan
 from purejaxppo.settings.declarations import (
@@ -150,7 +151,8 @@ def session(settings: dict[str, Any], callback: Any) -> Iterator[tuple[JobSettin
     # Only if need be, as JAX traces everything again under another default.
     is_default = devices[0] == chosen_devices(None)[0]
     default = nullcontext() if is_default else jax.default_device(devices[0])
-    with signals.deferred(), persistent_cache(), default, ExitStack() as held:
+    with signals.deferred(), persistent_cache(), default, pool.in_use(), ExitStack() as held:
+        pool.patience = job_settings.env_timeout
         yield job_settings, held
 
 
@@ -169,7 +171,7 @@ def _prepared(prepare: Callable[[], Any]) -> Any:
 
 def carry_out(job: Job, open_folder: Callable[[], None], callback: Any) -> "Results":
     try:
-        with closing(job.compiler):
+        with closing(job.compiler), pool.raising_own_error():
             job.run(open_folder, callback)
     except BaseException as stop:
         if job.checkpoint.updates.any():
@@ -204,7 +206,9 @@ def launched(plan: Plan, job: JobSettings, code_changed: bool = False) -> Plan:
     """With a record of what the results depend on beside the settings."""
     versions = {"python": platform.python_version()}
     packages = ["purejaxppo", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy"]
-    for package in packages + [name for name in ("mujoco", "gymnasium") if name in sys.modules]:
+    for package in packages + [
+        name for name in ("mujoco", "gymnasium", "ale_py") if name in sys.modules
+    ]:
         with suppress(importlib.metadata.PackageNotFoundError):  # run from a checkout
             versions[package] = importlib.metadata.version(package)
     devices = chosen_devices(job.devices)

@@ -13,6 +13,7 @@ from purejaxppo.devices.lowering import make_room
 from purejaxppo.devices.machine import Machine
 from purejaxppo.devices.placement import own_clients
 from purejaxppo.devices.programs import Compiler, Program, too_large
+from purejaxppo.envs.gymnasium.pool import pool
 from purejaxppo.plan import Plan
 from purejaxppo.settings.declarations import JobSettings
 from purejaxppo.storage.checkpoint import Arrays, Checkpoint, concatenate
@@ -137,6 +138,7 @@ class Job:
         while programs:
             while (crowded := (yield from self._train(programs))) is not None:
                 self._narrow(programs, crowded)
+            pool.release_idle()
             for group in programs:
                 runs = hosts.own_runs(group.runs)
                 yield from play_missing_scores(
@@ -147,7 +149,8 @@ class Job:
 
     def _train(self, programs: Programs) -> Generator[None, None, Program | None]:
         """To the end; or until a program runs out of memory, which it then returns."""
-        scheduler = Scheduler(self._blocks(programs), self._take)
+        scheduler = Scheduler(blocks := self._blocks(programs), self._take)
+        pool.blocks_at_once = max(1, len(blocks))
         try:
             while not scheduler.finished:
                 scheduler.work(_TICK_SECONDS)

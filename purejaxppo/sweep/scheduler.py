@@ -17,7 +17,7 @@ ACCELERATOR_CHUNK_SECONDS = 4.0
 
 
 class Scheduler:
-    """A block goes to whichever worker is free, unless its task ties it to one."""
+    """A block goes to whichever worker is free."""
 
     def __init__(self, blocks: list[Block], take: Callable[[Block, Report], None]) -> None:
         self.take = take
@@ -27,16 +27,11 @@ class Scheduler:
             machine: _Team(min(machine.threads, machine.memory // largest) or 1)
             for machine in dict.fromkeys(block.program.machine for block in blocks)
         }
-        self.worker_of: dict[Block, futures.Executor] = {}
         self.chunk_updates: dict[int, int] = {}  # by the id of a program
         self.tickets = itertools.count()
         self.running: dict[futures.Future, Block] = {}
         for block in blocks:
             team = self.teams[block.program.machine]
-            is_tied = block.plan.setup(block.runs[0]).task.keeps_host_state
-            self.worker_of[block] = (
-                team.single[len(team.waiting) % team.threads] if is_tied else team.pool
-            )
             team.waiting.append((0.0, next(self.tickets), block))
 
     @property
@@ -51,16 +46,15 @@ class Scheduler:
                 # One spare for each thread, so that none waits while the caller logs or draws.
                 while team.waiting and team.handed_out < 2 * team.threads:
                     block = heapq.heappop(team.waiting)[-1]
-                    self.running[self.worker_of[block].submit(self._train, block)] = block
+                    self.running[team.pool.submit(self._train, block)] = block
                     team.handed_out += 1
             self._collect(futures.wait(self.running, left, futures.FIRST_COMPLETED).done)
 
     def stop(self) -> None:
         """Let the chunks under way end, and pass on those that ended well."""
         for team in self.teams.values():
-            for pool in (team.pool, *team.single):
-                # Not by joining: after Ctrl-C in a join, Python would exit under a running thread.
-                pool.shutdown(wait=False, cancel_futures=True)
+            # Not by joining: after Ctrl-C in a join, Python would exit under a running thread.
+            team.pool.shutdown(wait=False, cancel_futures=True)
         self._collect({job for job in self.running if not job.cancelled() and not job.exception()})
 
     def _train(self, block: Block) -> Report:
@@ -94,5 +88,4 @@ class _Team:
     def __init__(self, threads: int) -> None:
         self.threads, self.handed_out = threads, 0
         self.pool = futures.ThreadPoolExecutor(threads, "purejaxppo-train")
-        self.single = [futures.ThreadPoolExecutor(1, "purejaxppo-train") for _ in range(threads)]
         self.waiting: list[tuple[float, int, Block]] = []  # a heap, by progress

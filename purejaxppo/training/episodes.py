@@ -28,6 +28,13 @@ class Episodes(NamedTuple):
         )
         return cls(running, running, blank.astype(jnp.int32), blank, blank, blank)
 
+    def without(self, abandoned: Array | None) -> "Episodes":
+        """Those of the episodes under way will never end, so they count for nothing."""
+        if abandoned is None:
+            return self
+        running, rounding = (jnp.where(abandoned, 0, x) for x in self[:2])
+        return self._replace(running=running, rounding=rounding)
+
     def record(
         self, rewards: Array, trained_on: Array, ended: Array, gamma: float, update: Array
     ) -> tuple["Episodes", Array, dict[str, Array]]:

@@ -12,7 +12,7 @@ from purejaxppo.agent.agent import Agent
 from purejaxppo.envs.task import Task
 from purejaxppo.maths.recurrence import compensated_add
 from purejaxppo.training.loop import GENERATOR, Setup, State, side_key
-from purejaxppo.training.rollout import Envs
+from purejaxppo.training.rollout import Envs, attached
 
 MAX_EPISODE_STEPS = 1_000_000
 
@@ -71,6 +71,7 @@ def mean_return(evaluation: Evaluation) -> Array:
 
     obs, state = task.reset(jax.random.split(reset_key, episodes), evaluation.env_params)
     envs, zeros = Envs(obs, state, agent.initial_memory(episodes)), jnp.zeros(episodes, jnp.float32)
+    envs, _ = attached(task, evaluation.env_params, agent, envs, steps=None, is_kept=False)
     play = jax.lax.while_loop(
         lambda play: play.playing.any() & (play.time < evaluation.max_steps),
         step,

@@ -34,7 +34,7 @@ from purejaxppo.training.advantages import (
     value_offset,
 )
 from purejaxppo.training.episodes import Episodes, info_metrics
-from purejaxppo.training.rollout import Envs, Trajectory, rollout
+from purejaxppo.training.rollout import Envs, Trajectory, attached, rollout
 
 # Named, so that a run does not depend on JAX's configured default.
 GENERATOR = "threefry2x32"
@@ -75,6 +75,7 @@ class Experience(NamedTuple):
     envs: Envs
     trajectory: Trajectory
     order: Array
+    restarted: Array | None  # the episodes that a resume could not go on with
 
 
 @bounded_jit()
@@ -125,15 +126,16 @@ def train(setup: Setup, state: State, num_updates: int) -> tuple[State, Metrics]
 def collect(setup: Setup, state: State) -> Experience:
     algo, agent = setup.algo, state.agent
     noise, env_keys, order = draw(algo, agent, _key(state.key, state.updates))
-    played = rollout(setup.task, setup.env_params, agent, state.envs, noise, env_keys)
-    return Experience(*played, order)
+    envs, restarted = attached(setup.task, setup.env_params, agent, state.envs, algo.rollout_steps)
+    played = rollout(setup.task, setup.env_params, agent, envs, noise, env_keys)
+    return Experience(*played, order, restarted)
 
 
 def learn(
     algo: Algorithm, total_updates: Array, state: State, experience: Experience
 ) -> tuple[State, Metrics]:
     """The algorithm's `prepare`, the advantages, and its `update`."""
-    (envs, trajectory, order), agent = experience, state.agent
+    (envs, trajectory, order, restarted), agent = experience, state.agent
     remaining = jnp.maximum(total_updates - state.updates, 0) / total_updates
     progress = jnp.float32(jnp.minimum(state.updates, total_updates) / total_updates)
     algo, raw = schedules.at(algo, progress), trajectory.rollout
@@ -141,12 +143,13 @@ def learn(
 
     values, next_values = critic_values(algo, agent, trajectory)
     shown = _times(agent.reward_scale, raw.replace(values=values, next_values=next_values))
-    shown = shown.replace(rewards=raw.rewards)
+    limit = algo.reward_clip
+    shown = shown.replace(rewards=raw.rewards if limit is None else raw.rewards.clip(-limit, limit))
     # These are there from the start, so that `fit` can be called in an algorithm's own `scan`.
     logged = {LOGGED: dict.fromkeys(_FIT_NUMBERS, jnp.float32(jnp.nan))}
     prepared, algo_state = hooks.prepare(algo, agent, state.algo | logged, shown, keys[0])
 
-    episodes, discounted_returns, metrics = state.episodes.record(
+    episodes, discounted_returns, metrics = state.episodes.without(restarted).record(
         raw.rewards, jnp.float32(prepared.rewards), raw.ended, algo.gamma, state.updates + 1
     )
     metrics |= info_metrics({name: raw.info[name] for name in algo.log_info}, raw.ended)
@@ -212,6 +215,7 @@ def _with_warm_moments(setup: Setup, agent: Agent, envs: Envs, key: Array) -> Ag
     if (before := agent.obs_moments) is None:
         return agent
     noise, env_keys, _ = draw(setup.algo, agent, key)
+    envs, _ = attached(setup.task, setup.env_params, agent, envs, len(noise), is_kept=False)
     _, trajectory = rollout(setup.task, setup.env_params, agent, envs, noise, env_keys)
     seen = _moments_after(agent, trajectory, weight=1)
     assert seen is not None

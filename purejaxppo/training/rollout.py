@@ -7,7 +7,7 @@ from jax import Array
 
 from purejaxppo.agent.agent import Agent, Memories
 from purejaxppo.algorithms.problem import Rollout
-from purejaxppo.backend.branching import replace_where
+from purejaxppo.backend.branching import replace_where, where_rows
 from purejaxppo.backend.scan import scan_steps
 from purejaxppo.envs.task import Task
 from purejaxppo.maths.distributions import Distribution
@@ -37,6 +37,17 @@ class Trajectory(NamedTuple):
     seen: Seen  # by each step
     led_to: Seen  # before any reset
     rollout: Rollout
+
+
+def attached(
+    task: Task, env_params: Any, agent: Agent, envs: Envs, steps: int | None, is_kept: bool = True
+) -> tuple[Envs, Array | None]:
+    """`envs` after `Task.attach`, and the episodes that it restarted."""
+    obs, state, restarted = task.attach(envs.obs, envs.state, env_params, steps, is_kept)
+    if restarted is None:
+        return envs, None
+    memory = where_rows(restarted, agent.initial_memory(len(restarted)), envs.memory)
+    return Envs(obs, state, memory), restarted
 
 
 def rollout(

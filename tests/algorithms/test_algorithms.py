@@ -1,6 +1,5 @@
 """One update on a batch made by hand, against NumPy where the right answer can be written down."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -5,13 +5,11 @@ import numpy as np
 import pytest
 from gymnax.environments import spaces
 from gymnax.wrappers import FlattenObservationWrapper, LogWrapper
-from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from gymnax.wrappers.purerl import GymnaxWrapper, StickyActionWrapper
 
 import purejaxppo as pp
 from purejaxppo.agent.actions import BoxActions
-from purejaxppo.envs.registry import environment_ids
-from purejaxppo.envs.source import Source
+from purejaxppo.envs.registry import environment_ids, source_of
 from tests.helpers import python, run, start, task_of
 from tests.toy_envs import Constant, Sign
 
@@ -63,7 +61,7 @@ def test_equal_environments_share_a_program_and_different_ones_do_not():
     first, second = (gymnax.make("Breakout-MinAtar")[0] for _ in range(2))
 
     def make_task(env):
-        return Source(env).task(env.default_params)[0]
+        return source_of(env).task(env.default_params)[0]
 
     assert make_task(first) == make_task(second)
     assert make_task(first) != make_task(type(first)(use_minimal_action_set=False))
@@ -134,7 +132,6 @@ class HalfWrapped(GymnaxWrapper):
         (HalfWrapped(Sign()), "final_observation.* is not shaped as the observation"),
         (HalfScaled(Sign()), "final_observation.* differs from the observation"),
         (Undeclared(), "needs an observation_space"),
-        (LegacyStepAPIWrapper(Sign()), "must return .*terminated, truncated"),
         (Sign, r"not a class: pass Sign\(\)"),
         (3, "gymnax's interface"),
     ],

@@ -17,7 +17,7 @@ from gymnax.wrappers import LogWrapper
 import purejaxppo as pp
 from purejaxppo.config.expand import _env_axes, expand
 from purejaxppo.envs.params import resolve
-from purejaxppo.envs.source import Source
+from purejaxppo.envs.registry import source_of
 from tests.helpers import BATCH, assert_same_results, run, start
 from tests.toy_envs import Constant, Params, Sign, State
 
@@ -25,7 +25,7 @@ from tests.toy_envs import Constant, Params, Sign, State
 def played(env, given, actions, keys):
     """Our steps, and those of gymnax's own `step` on the parameters as the user wrote them."""
     params = resolve(env.default_params, given)
-    task, arrays, _ = Source(env).task(params)
+    task, arrays, _ = source_of(env).task(params)
     theirs = env.default_params.replace(**given)
 
     @jax.jit
@@ -163,10 +163,16 @@ class Inheriting(environment.EnvParams):
     horizon: int = 50
 
 
-def test_an_inherited_limit_of_one_step_is_refused_unless_the_task_ends_there_too():
+def test_an_inherited_limit_of_one_step_is_none_unless_the_task_has_no_other_end():
+    _, metrics = pp.train(*start(EndsByItself(Inheriting(horizon=10))), 1)
+    assert metrics["episode_length"][0] == 10
+
+    class Endless(EndsByItself):
+        def step_env(self, *args):
+            return *super().step_env(*args)[:3], False, {}
+
     with pytest.raises(pp.InputError, match="cut off after one step"):
-        run(EndsByItself(Inheriting()))
-    pp.make_setup(EndsByItself(Inheriting(horizon=1)))
+        run(Endless(Inheriting()))
 
 
 def test_a_key_among_the_parameters_trains_and_resumes(tmp_path):
@@ -221,7 +227,7 @@ def test_every_action_that_is_sent_is_in_its_space(seed):
     ]
     for space in (gymnasium.spaces.Box(low, high), gymnasium.spaces.Tuple(choices), choices[0]):
         env = type("Mine", (Constant,), {"action_space": lambda *_, space=space: space})()
-        actions = Source(env).task(Params())[2]
+        actions = source_of(env).task(Params())[2]
         policy = actions.distribution(jnp.zeros((200, actions.size)), actions.init(), None)
         uniform = np.float32(random.uniform(1e-6, 1, (200, actions.size)))
         sent = np.asarray(actions.to_env(policy.sample(actions.noise(uniform))))
@@ -234,7 +240,7 @@ def test_every_action_that_is_sent_is_in_its_space(seed):
 def test_a_limit_that_is_the_task_s_end_is_one_under_every_preset(preset):
     for env in ("Freeway-MinAtar", "GaussianBandit-misc", "MetaMaze-misc"):
         assert not pp.make_setup(env, preset=preset).algo.bootstrap_timeouts
-    assert Source(LogWrapper(make("MetaMaze-misc")[0])).limit_is_ending
+    assert source_of(LogWrapper(make("MetaMaze-misc")[0])).limit_is_ending
     assert pp.make_setup("CartPole-v1", preset=preset).algo.bootstrap_timeouts
 
 

@@ -127,3 +127,52 @@ def test_playground_s_privileged_state_goes_to_the_critic_alone():
         return len(agent.actor["body"][0]["weight"]), agent.observations.size
 
     assert [inputs(), inputs(critic_only=""), inputs(shared_torso=True)] == [(2, 7), (2, 2), (2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("env_id", "suite"),
+    [
+        ("LunarLander-v3", "gymnasium"),
+        ("ALE/Pong-v5", "gymnasium"),
+        ("Hopper-v4", "gymnasium"),
+        ("2048", "pgx"),
+        ("minatar-seaquest", "pgx"),
+        ("Snake-v1", "jumanji"),
+        ("Navix-Empty-5x5-v0", "navix"),
+    ],
+)
+def test_an_id_with_no_prefix_is_told_its_prefix_and_extra(env_id, suite):
+    with pytest.raises(pp.InputError, match=rf"write {suite}/{env_id};.*purejaxppo\[{suite}\]"):
+        pp.make_env(env_id)
+
+
+@pytest.mark.slow
+def test_every_id_of_pgx_and_jumanji_traces_and_is_known_without_its_prefix():
+    from purejaxppo.envs.suites import jumanji_env, pgx_env
+
+    for suite, ids in {"pgx": pgx_env.ids(), "jumanji": jumanji_env.ids()}.items():
+        for name in ids:
+            with pytest.raises(pp.InputError, match=f"write {suite}/"):
+                pp.make_env(name)
+            if name != "Sokoban-v0":  # it downloads its levels
+                parts = pp.make_setup(f"{suite}/{name}").observations.parts
+                assert any(part.is_mask for part in parts) != name.startswith("RubiksCube")
+
+
+@pytest.mark.slow
+def test_pgx_s_2048_is_played_by_legal_moves():
+    """An illegal one would end the game at once; random legal ones last about 120."""
+    _, metrics = pp.train(*start("pgx/2048", rollout_steps=256, network="mlp"), 2)
+    assert (metrics["episode_length"] > 60).all()
+
+
+@pytest.mark.slow
+def test_jumanji_s_time_limit_is_no_ending_and_a_joint_mask_holds():
+    steps = played(pp.make_env("jumanji/SlidingTilePuzzle-v0", time_limit=3), [0, 1, 2, 3])
+    assert steps.truncated.tolist() == [0, 0, 1, 0] and not steps.terminated.any()
+    assert steps.final_obs["step_count"].tolist() == [1, 2, 3, 1]
+    setup, state = start("jumanji/Minesweeper-v0", log_info=[])
+    _, metrics = pp.train(setup, state, 2)
+    # Each safe cell pays 1, and only a mine or a cell opened twice pays nothing.
+    np.testing.assert_allclose(metrics["episode_return"], metrics["episode_length"] - 1, 1e-5)
+    assert setup.actions.size == 100 and (metrics["entropy"] < np.log(100) - 0.01).all()

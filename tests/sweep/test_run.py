@@ -363,21 +363,6 @@ def test_a_block_s_state_stays_on_its_device_between_chunks(monkeypatch):
     assert kinds == [None, True, True, True]
 
 
-def test_a_block_whose_task_keeps_host_state_stays_with_one_worker(monkeypatch):
-    monkeypatch.setattr(scheduler, "CPU_CHUNK_SECONDS", 0)
-    monkeypatch.setattr("purejaxppo.devices.machine.usable_cores", lambda: 2)
-    workers, train, env = set(), Block.train, Constant()
-    env.keeps_host_state = True
-
-    def watched(block, updates):
-        workers.add((int(block.runs[0]), threading.get_ident()))
-        return train(block, updates)
-
-    monkeypatch.setattr(Block, "train", watched)
-    run(env, seeds=3, updates=50)
-    assert len(workers) == 3 and len({thread for _, thread in workers}) == 2
-
-
 def test_groups_that_train_in_turns_give_the_same_results(monkeypatch):
     sweep = {"algo": ["ppo-clip", "ppo-penalty", "trpo"], "seeds": [3]}
     together = run(**sweep)

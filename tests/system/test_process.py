@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import purejaxppo as pp
-from purejaxppo.envs.deferred_imports import deferred_imports
+from purejaxppo.envs.gymnax.deferred_imports import deferred_imports
 from purejaxppo.sweep import job
 from tests.helpers import run
 from tests.toy_envs import Constant

@@ -12,7 +12,7 @@ from flax import linen as nn
 from gymnax.wrappers import LogWrapper
 
 import purejaxppo as pp
-from purejaxppo.envs.source import Source
+from purejaxppo.envs.registry import source_of
 from tests.helpers import BATCH, assert_identical, contents, run, start
 from tests.toy_envs import Constant, Params
 
@@ -59,7 +59,7 @@ def amplified(rate):
 
 
 def first_reward(env):
-    task, params, _ = Source(env).task(env.default_params)
+    task, params, _ = source_of(env).task(env.default_params)
     keys = jax.random.split(jax.random.key(0), (1, 2))
 
     @jax.jit
@@ -87,7 +87,7 @@ def test_tasks_that_call_different_python_functions_differ():
             return jax.pure_callback(self.pay, jnp.float32(0), vmap_method="sequential")
 
     def task(env):
-        return Source(env).task(Params())[0]
+        return source_of(env).task(Params())[0]
 
     one, five = Calling(1), Calling(5)
     assert task(one) == task(one) != task(five)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from purejaxppo.agent.networks.base import Memory, Network, Params, Recurrent
-from purejaxppo.agent.networks.cnn import CNN
+from purejaxppo.agent.networks.cnn import CNN, SMALLEST_FOR_ATARI
 from purejaxppo.agent.networks.gru import GRU
 from purejaxppo.agent.networks.mlp import MLP
 from purejaxppo.agent.networks.own_module import OwnModule
@@ -13,6 +13,7 @@ from purejaxppo.errors import InputError
 
 __all__ = ["MLP", "SHAPING_SETTINGS", "Architecture", "Memory", "Network", "Params", "Recurrent"]
 
+_CNNS = ("cnn", "atari-cnn")
 ROLES = ("actor", "critic")
 KEYWORDS = {"actor": "network", "critic": "critic_network"}
 SHAPING_SETTINGS = (
@@ -25,7 +26,7 @@ SHAPING_SETTINGS = (
 class Architecture:
     """The SHAPING_SETTINGS of a run."""
 
-    network: Any = field(compare=False)  # "mlp", "cnn", "gru" or a Flax module
+    network: Any = field(compare=False)  # a built-in kind's name, or a Flax module
     hidden_sizes: tuple[int, ...]
     critic_hidden_sizes: tuple[int, ...] | None
     activation: str
@@ -68,7 +69,7 @@ class Architecture:
 
     def sees_images(self, observations: Observations) -> bool:
         has_image = _feed_forward_for(observations) == "cnn"
-        return any(x == "cnn" or (x != "mlp" and has_image) for x in map(self.kind, ROLES))
+        return any(x in _CNNS or (x != "mlp" and has_image) for x in map(self.kind, ROLES))
 
     def build(self, role: str, observations: Observations) -> Network:
         """The network of the "actor" or the "critic". On a shared torso, the latter is its head."""
@@ -86,8 +87,8 @@ class Architecture:
         self, observations: Observations, sizes: tuple[int, ...], kind: str | None = None
     ) -> Network:
         dense = MLP(sizes, self.activation, self.layer_norm, self.precision)
-        is_cnn = (kind or _feed_forward_for(observations)) == "cnn"
-        return CNN(observations, dense) if is_cnn else dense
+        kind = kind or _feed_forward_for(observations)
+        return CNN(observations, dense, kind == "atari-cnn") if kind in _CNNS else dense
 
     def _sizes(self, role: str) -> tuple[int, ...]:
         own = self.critic_hidden_sizes if role == "critic" and not self.shared_torso else None
@@ -95,10 +96,11 @@ class Architecture:
 
     def _decided(self, role: str, seen: Observations) -> Any:
         kind = self.kind(role)
-        if kind == "cnn" and not seen.images:
+        least = SMALLEST_FOR_ATARI if kind == "atari-cnn" else SMALLEST_IMAGE
+        if kind in _CNNS and min((min(x.shape[:2]) for x in seen.images), default=0) < least:
             raise InputError(
-                f"network=cnn needs an image of shape (height, width, channels), at least "
-                f"{SMALLEST_IMAGE} x {SMALLEST_IMAGE}, but the observation has {seen}."
+                f"network={kind} needs an image of shape (height, width, channels), at least "
+                f"{least} x {least}, but the observation has {seen}."
             )
         if kind == "gru" and not self._sizes(role):
             raise InputError("network=gru needs a hidden size: the last one is that of its memory.")

@@ -16,6 +16,8 @@ from purejaxppo.backend.platform import on_cpu
 
 _SMALL_SIDE = 12  # an image is halved until its shorter side is no longer than this
 _FEWEST_CHANNELS, _MOST_CHANNELS = 16, 64
+_ATARI = ((8, 4), (4, 2))  # the sizes and strides in arXiv 1602.01783
+SMALLEST_FOR_ATARI = 20
 
 
 class Convolution(NamedTuple):
@@ -25,12 +27,13 @@ class Convolution(NamedTuple):
     result: tuple[int, int, int]
 
 
-def convolutions(image: Part) -> list[Convolution]:
+def convolutions(image: Part, is_atari: bool = False) -> list[Convolution]:
     """4x4 with stride 2 while the image is large, then one 3x3. None of them pads."""
     height, width, channels = (*image.shape, 1)[:3]
     layers: list[Convolution] = []
-    while not layers or layers[-1].stride > 1:
+    while len(layers) < len(_ATARI) if is_atari else (not layers or layers[-1].stride > 1):
         size, stride = (4, 2) if min(height, width) > _SMALL_SIDE else (3, 1)
+        size, stride = _ATARI[len(layers)] if is_atari else (size, stride)
         height, width = ((side - size) // stride + 1 for side in (height, width))
         inputs = size * size * channels
         channels = min(_FEWEST_CHANNELS << len(layers), _MOST_CHANNELS)
@@ -42,13 +45,14 @@ def convolutions(image: Part) -> list[Convolution]:
 class CNN(Network):
     observations: Observations
     dense: MLP
+    is_atari: bool = False
 
     def init(self, key: Array, inputs: int, outputs: int, output_gain: float) -> Params:
         images = self.observations.images
         keys = jax.random.split(key, len(images) + 1)
         stacks = []
         for image, key in zip(images, keys[1:], strict=True):
-            layers = convolutions(image)
+            layers = convolutions(image, self.is_atari)
             shapes = [(layer.inputs, layer.result[2]) for layer in layers]
             stack = new_layers(key, shapes, [RELU_GAIN] * len(layers))
             stacks.append(list(map(self.dense.with_scale, stack)))
@@ -59,7 +63,7 @@ class CNN(Network):
         parts = self.observations.split(features.astype(self.dense.precision))
         for image, stack in zip(self.observations.images, params["images"], strict=True):
             x = parts[image.name].reshape(len(features), *image.shape[:2], -1)
-            for convolution, layer in zip(convolutions(image), stack, strict=True):
+            for convolution, layer in zip(convolutions(image, self.is_atari), stack, strict=True):
                 x = jax.nn.relu(_convolve(convolution, layer, x))
             parts[image.name] = x
         joined = jnp.concatenate([x.reshape(len(x), -1) for x in parts.values()], axis=1)
@@ -73,7 +77,11 @@ class CNN(Network):
 
     @property
     def activations(self) -> int:
-        layers = [layer for image in self.observations.images for layer in convolutions(image)]
+        layers = [
+            layer
+            for image in self.observations.images
+            for layer in convolutions(image, self.is_atari)
+        ]
         return self.dense.activations + sum(
             math.prod(layer.result[:2]) * (layer.inputs + layer.result[2]) for layer in layers
         )

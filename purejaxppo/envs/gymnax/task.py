@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments.environment import Environment
 from jax import Array
 
 from purejaxppo.agent.actions import Actions
 from purejaxppo.agent.spaces import Observations, Part, named_leaves
-from purejaxppo.envs.gymnax_spaces import check_mask, named_spaces
+from purejaxppo.envs.gymnax.older_interface import Parts, is_made_of_parts, with_six_values
 from purejaxppo.envs.params import as_arrays, restored
 from purejaxppo.envs.resets import Spares, draw_spares, restart
+from purejaxppo.envs.spaces import any_action, check_mask, named_spaces
 from purejaxppo.envs.task import Step
 from purejaxppo.errors import InputError, in_users_terms
 from purejaxppo.maths.randomness import is_key
@@ -33,17 +33,11 @@ _IGNORED = ("ignore", re.compile("scatter inputs have incompatible"), FutureWarn
 
 
 class GymnaxTask:
+    keeps_host_state = False
+
     def __init__(self, env: Any, name: str, params: Any, actions: Actions, is_own: bool) -> None:
         self.env, self.name = env, name
         self.calls_host = getattr(env, "calls_host", False)
-        self.keeps_host_state = getattr(env, "keeps_host_state", False)
-        # gymnax's own `step` computes a reset every time. Unless something overrides it, we call
-        # the parts that it is made of, and reset only when an episode has ended.
-        self.by_parts = all(
-            method not in getattr(env, "__dict__", ())
-            and getattr(type(env), method, None) is getattr(Environment, method)
-            for method in ("reset", "step")
-        )
         self.observes_bits = not is_own and name.endswith("-MinAtar")
         arrays, self._forms = as_arrays(params)
         self._version = object() if is_own else None
@@ -52,6 +46,14 @@ class GymnaxTask:
         self.step_one = jax.jit(self._raw_step, inline=True)
 
         key, action = jax.eval_shape(jax.random.key, 0), jax.eval_shape(any_action, actions)
+        # gymnax's own `step` computes a reset every time. Unless something overrides it, we call
+        # the parts that it is made of, and reset only when an episode has ended.
+        self.by_parts = is_made_of_parts(env)
+        with self._own_code("step_env" if self.by_parts else "step"):
+            if self.by_parts:
+                self._step = Parts(env, params, action, is_own).transition
+            else:
+                self._step = with_six_values(env, params, action).step
         self._layout = self._trace_layout(key, action, arrays)
         self._traced_with = key, action, jax.eval_shape(lambda x: x, arrays)
         self.info_names = [name for name, x in self._layout.info.items() if x.shape == ()]
@@ -71,6 +73,11 @@ class GymnaxTask:
 
     def reset(self, keys: Array, params: Any) -> tuple[Any, Any]:
         return _cast(jax.vmap(self.reset_one, (0, None))(keys, params), self._layout[:2])
+
+    def attach(
+        self, obs: Any, state: Any, params: Any, steps: int | None, is_kept: bool
+    ) -> tuple[Any, Any, None]:
+        return obs, state, None
 
     def step(
         self, keys: Array, state: Any, actions: Array, params: Any, spares: Spares | None = None
@@ -142,16 +149,15 @@ class GymnaxTask:
         method = "step_env" if self.by_parts else "step"
         params = restored(params, self._forms)
         with self._own_code(method):
-            result = getattr(self.env, method)(key, state, action, params)
+            result = self._step(key, state, action, params)
         count = len(result) if isinstance(result, tuple) else 0
         if self.by_parts:
-            if count != 5:
+            if count != 6:
                 raise InputError(
                     f"{self.name}.step_env must return (obs, state, reward, terminated, info)."
                 )
-            obs, state, reward, terminated, info = result
-            with self._own_code("is_truncated"):
-                truncated, final_obs = self.env.is_truncated(state, params), obs
+            obs, state, reward, terminated, truncated, info = result
+            final_obs = obs
         elif count == 6 and "final_observation" in result[5]:
             obs, state, reward, terminated, truncated, info = result
             info = dict(info)
@@ -159,7 +165,8 @@ class GymnaxTask:
         else:
             raise InputError(
                 f"The step of {self.name} must return (obs, state, reward, terminated, truncated, "
-                "info) with info['final_observation'], as in gymnax 1.1."
+                "info) with info['final_observation'], as in gymnax 1.1; or (obs, state, reward, "
+                "done, info)."
             )
         if _shapes(final_obs) != _shapes(obs):
             raise InputError(
@@ -209,13 +216,6 @@ class GymnaxTask:
                     f"{label}{name and f' entry {name}'} is {shapes[0]} after a reset and "
                     f"{shapes[1]} after a step."
                 )
-
-
-def any_action(actions: Actions) -> Array:
-    policy = actions.distribution(
-        jnp.zeros((1, actions.outputs), jnp.float32), actions.init(), None
-    )
-    return actions.to_env(policy.mode())[0]
 
 
 def _as_arrays(source: str, obs: Any, state: Any) -> tuple[Any, Any]:

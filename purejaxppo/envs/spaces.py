@@ -14,6 +14,10 @@ from purejaxppo.errors import InputError
 def read_actions(name: str, space: Any) -> Actions:
     if _is_discrete(space):
         return DiscreteActions(int(space.n), _start(space))
+    if hasattr(space, "nvec") and len(space.shape) == 1:
+        return MultiDiscreteActions(tuple(space.nvec.tolist()), tuple(space.start.tolist()))
+    if type(space).__name__ == "MultiBinary" and len(space.shape) == 1:
+        return MultiDiscreteActions((2,) * space.shape[0], (0,) * space.shape[0])
     choices = getattr(space, "spaces", None)
     if isinstance(choices, list | tuple) and choices and all(map(_is_discrete, choices)):
         return MultiDiscreteActions(tuple(int(x.n) for x in choices), tuple(map(_start, choices)))
@@ -29,20 +33,26 @@ def read_actions(name: str, space: Any) -> Actions:
         return BoxActions(shape, low, high)
     raise InputError(
         f"{name} has the unsupported action space {space}; "
-        "use a Discrete space, a Tuple of them, or a Box of floats."
+        "use a Discrete space, a Tuple of them, or a Box of floats (or Gymnasium's MultiDiscrete)."
     )
+
+
+def any_action(actions: Actions) -> jax.Array:
+    outputs = jnp.zeros((1, actions.outputs), jnp.float32)
+    return actions.to_env(actions.distribution(outputs, actions.init(), None).mode())[0]
+
+
+def simple_spaces(space: Any) -> Any:
+    """A pytree of those in `space`, shaped as an observation."""
+    children = getattr(space, "spaces", None)  # gymnax's or Gymnasium's
+    if isinstance(children, dict):
+        return {name: simple_spaces(child) for name, child in children.items()}
+    return space if children is None else tuple(map(simple_spaces, children))
 
 
 def named_spaces(space: Any) -> dict[str, Any]:
     """The simple spaces in `space`, under the names that the observation's arrays have."""
-
-    def as_tree(space: Any) -> Any:
-        children = getattr(space, "spaces", None)  # gymnax's or Gymnasium's
-        if isinstance(children, dict):
-            return {name: as_tree(child) for name, child in children.items()}
-        return space if children is None else list(map(as_tree, children))
-
-    return named_leaves(as_tree(space))
+    return named_leaves(simple_spaces(space))
 
 
 def check_mask(name: str, observations: Observations, actions: Actions) -> None:

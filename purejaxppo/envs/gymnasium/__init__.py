@@ -1,0 +1,1 @@
+"""Gymnasium's environments. They run in worker processes, which the compiled program calls."""
