@@ -27,7 +27,7 @@ def peer_python(peer: str, peers: Path, gpu: bool) -> Path:
     needs = {
         "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "optuna", jax],
         "ours": ["-e", f"{ROOT}[test,craftax]", jax],
-        "sb3": ["sb3-contrib>=2.7,<3", "torch==2.13.0", "gymnasium[mujoco]"],
+        "sb3": ["sb3-contrib>=2.7,<3", "torch==2.13.0", "gymnasium[mujoco,box2d]"],
     }[peer]
     home = peers / (f"{peer}-cuda" if gpu else peer)
     python, stamp = home / "bin" / "python", home / "installed.txt"
@@ -51,6 +51,8 @@ def measure(
     if peer:
         described = dataclasses.asdict(work) | {"cg_steps": CG_STEPS, "policies": str(out)}
         command = [pythons[peer], HERE / f"train_{peer}.py", json.dumps(described), contender]
+    elif contender == "alone":
+        command = [sys.executable, HERE / "step_alone.py", json.dumps(dataclasses.asdict(work))]
     else:
         command = our_command(work, contender, out)
     process = timed(command, XDG_CACHE_HOME=str(scratch / "cache"))

@@ -19,6 +19,7 @@ NAMES = {
     "rejax": "rejax",
     "rejax-pmap": "rejax, pmap by hand",
     "sb3": "Stable-Baselines3",
+    "alone": "the environments alone",
 }
 
 
@@ -44,7 +45,8 @@ def write_report(rows: pd.DataFrame, path: Path) -> str:
         for name in sorted(rounds, key=list(NAMES).index):
             runs = rounds[name]
             # Stable-Baselines3 runs only one seed a core, so its process time is not comparable.
-            whole = has_peer and "sb3" not in (name, peer_name)
+            is_whole = name not in ("sb3", "alone")
+            whole = has_peer and is_whole and peer_name != "sb3"
             lines.append(
                 [
                     workload if name == "python" else "",
@@ -52,10 +54,10 @@ def write_report(rows: pd.DataFrame, path: Path) -> str:
                     f"{runs.steps_per_second.median():,.0f}",
                     _ratio(runs.steps_per_second / peer.steps_per_second) if has_peer else "",
                     f"{(runs.steps_per_second / runs.matmul_limit).median():.0%}",
-                    f"{runs.process_seconds.median():.1f}" if name != "sb3" else "",
+                    f"{runs.process_seconds.median():.1f}" if is_whole else "",
                     _ratio(peer.process_seconds / runs.process_seconds) if whole else "",
-                    f"{runs.peak_mb.median():,.0f}" if name != "sb3" else "",
-                    f"{runs.final_return.median():g}",
+                    f"{runs.peak_mb.median():,.0f}" if is_whole else "",
+                    f"{runs.final_return.median():g}" if name != "alone" else "",
                 ]
             )
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -27,7 +27,7 @@ def train(work: dict[str, Any], seed: int) -> tuple[float, float]:
         algorithm, own = PPO, {"n_epochs": work["epochs"]}
     model = algorithm(
         "MlpPolicy",
-        make_vec_env(work["env"], work["num_envs"], seed),
+        make_vec_env(work["env"].removeprefix("gymnasium/"), work["num_envs"], seed),
         n_steps=work["rollout_steps"],
         batch_size=work["num_envs"] * work["rollout_steps"] // work["minibatches"],
         seed=seed,

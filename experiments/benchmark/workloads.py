@@ -90,6 +90,19 @@ SUITES = {
         ),
         Workload("walker-16-envs", "Walker2d-v5", 12, 16, 128, 4, 8, 30_000, ("python", "sb3")),
     ],
+    "gymnasium": [
+        Workload(
+            "lunar-lander",
+            "gymnasium/LunarLander-v3",
+            8,
+            16,
+            128,
+            4,
+            8,
+            163_840,
+            ("python", "sb3", "cli", "alone"),
+        ),
+    ],
     "networks": [
         replace(_SWEEP_WIDE, name="cnn", seeds=2, steps=60_000, contenders=_ONE, network="cnn"),
         # No peer has a GRU, nor a place for one in its loop.

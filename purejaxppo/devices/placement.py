@@ -18,7 +18,7 @@ from purejaxppo.training.loop import Setup
 _CPU_WORKING_SET = 1_200_000
 _CPU_MOST_SIDE_BY_SIDE = 8
 _CPU_MOST_PER_HOST_CALL = 16
-_CPU_MOST_PER_WORKER = 64
+_CPU_MOST_IN_WORKERS = 64
 _CPU_SPLIT_FROM = 500_000  # bytes of a minibatch from which XLA splits its products
 _FEW_CLIENTS, _MOST_CLIENTS = 4, 16  # each adds a third of a second before training starts
 _LONG_UPDATE = 2048  # rows over all epochs; a shorter one gains too little from a client
@@ -46,7 +46,8 @@ def block_width(machine: Machine, setup: Setup, runs: int) -> int:
     if setup.task.calls_host:  # a call per block and step: as few blocks as fill the cores
         most, threads = _CPU_MOST_PER_HOST_CALL, -(-threads * runs // machine.runs)
     if setup.task.keeps_host_state:  # the environments take the time, so the cache matters little
-        most = in_cache = _CPU_MOST_PER_WORKER
+        # A block's environments are spread over the cores that no other block has.
+        return even_width(share if share % threads else share // threads, _CPU_MOST_IN_WORKERS)
     widest = max(1, min(in_cache, most, share // threads))
     # A block that is not full costs as much as one that is.
     return next(width for width in range(widest, 0, -1) if -share % width <= share // 16)

@@ -39,7 +39,7 @@ class Worker:
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             env={"OMP_NUM_THREADS": "1"} | os.environ | own,
-            start_new_session=True,  # Ctrl-C is ours to handle, and its children can be found
+            process_group=0,  # Ctrl-C is ours to handle, and its children can be found
         )
         theirs.close()
         self.answers = select.poll()

@@ -85,6 +85,17 @@ class OwnHorizon(Folded):
         return jnp.float32([count + 1]), count + 1, 1.0, (action == 1) | (count == 2), {}
 
 
+class Holding(OwnHorizon):
+    """It is built on another environment, and is no wrapper."""
+
+    def __init__(self):
+        self.inner = WithIsTerminal()
+
+    def step_env(self, key, count, action, params):
+        info = self.inner.step_env(key, Clocked(count), action, Limited())[4]
+        return *super().step_env(key, count, action, params)[:4], info
+
+
 class OwnStep(Folded):
     def step(self, key, state, action, params):
         obs, state, reward, done, info = self.step_env(key, state, action, params)
@@ -150,7 +161,7 @@ def test_a_step_that_resets_itself_still_shows_where_the_limit_cut_it_off():
     assert steps.truncated.tolist() == [0, 0, 1, 0, 0, 0, 0] and steps.final_obs[2] == 3
 
 
-@pytest.mark.parametrize("env", [OwnHorizon(), Tenfold(OwnHorizon())])
+@pytest.mark.parametrize("env", [OwnHorizon(), Holding(), Tenfold(OwnHorizon())])
 def test_a_horizon_of_the_task_s_own_is_an_ending(env):
     steps = played(env, ACTIONS)
     assert steps.terminated.tolist() == [0, 0, 1, 1, 0, 0, 1] and not steps.truncated.any()

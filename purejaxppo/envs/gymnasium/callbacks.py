@@ -24,7 +24,7 @@ def number_of(recipe: Recipe) -> int:
 
 
 def reset(recipes: np.ndarray, seeds: np.ndarray) -> list[np.ndarray]:
-    batch, rows = _started(recipes, seeds, [np.zeros(0)] * len(seeds))
+    batch, rows = _started(recipes, seeds, [[]] * len(seeds))
     pool.put(_key(recipes, seeds), batch)
     return _observations(rows)
 
@@ -35,7 +35,10 @@ def attach(steps: int | None, is_kept: bool, *columns: np.ndarray) -> list[np.nd
     restarted = np.zeros(len(seeds), bool)
     if (batch := pool.take(_key(recipes, checksums))) is None:
         restarted = times > history.shape[1]
-        played = [actions[:time] for actions, time in zip(history, times * ~restarted, strict=True)]
+        played = [
+            actions[:time].tolist()
+            for actions, time in zip(history, times * ~restarted, strict=True)
+        ]
         batch, rows = _started(recipes, seeds, played)
         for replayed, stored in zip(_observations(rows), obs, strict=True):
             alike = np.isclose(replayed, stored, 1e-4, 1e-6, equal_nan=True)
@@ -51,8 +54,8 @@ def step(*columns: np.ndarray) -> list[np.ndarray]:
     """The handle, or 0 after the last step; and each field of `simulators.row_type`."""
     handles, recipes, checksums, actions, seeds = columns
     batch = pool.batch_of(handles)
-    parts = batch.call(simulators.step, actions, seeds, batch.resting)
-    rows: Any = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    parts = batch.call(simulators.step, actions.tolist(), seeds.tolist(), batch.resting.tolist())
+    rows: Any = np.frombuffer(b"".join(parts), _recipes[recipes[0]].row)
     if batch.steps_left is None:
         batch.resting |= rows["terminated"] | rows["truncated"]
     else:

@@ -24,7 +24,7 @@ class Batch:
     """The environments of a block of runs, dealt out to workers that serve no other batch."""
 
     def __init__(self, workers: list[Worker], size: int) -> None:
-        ends = np.linspace(0, size, len(workers) + 1).astype(int)
+        ends = np.linspace(0, size, len(workers) + 1).astype(int).tolist()
         self.workers, self.shares = workers, list(map(slice, ends, ends[1:]))
         self.resting = np.zeros(size, bool)
         self.steps_left: int | None = None  # in the rollout; None while each plays one episode

@@ -48,12 +48,13 @@ def arrays_in(space: gymnasium.Space, obs: Any) -> Iterator[Any]:
         yield obs
 
 
-def as_action(space: gymnasium.Space, action: np.ndarray) -> Any:
-    if isinstance(space, spaces.Tuple):
-        return tuple(action.tolist())
+def as_actions(space: gymnasium.Space, rows: list) -> Any:
+    """Rows of plain numbers, each as a member of `space`."""
     if isinstance(space, spaces.Discrete):
-        return action.item()
-    return action.astype(space.dtype).reshape(space.shape or ())
+        return rows
+    if isinstance(space, spaces.Tuple):
+        return list(map(tuple, rows))
+    return np.array(rows, space.dtype).reshape(len(rows), *(space.shape or ()))
 
 
 def seeded_reset(env: gymnasium.Env, seed: int) -> Any:
@@ -69,7 +70,6 @@ class _Seeded(gymnasium.Wrapper):
         super().__init__(cloudpickle.loads(recipe.make)())
         # The copy is for the vector environment, which writes into it.
         self.metadata, self.info_names = dict(self.env.metadata), recipe.info_names
-        self.own_actions = self.env.action_space
         self.action_space = _ANY_ACTION
         self.observation_space = recipe.observation_space
         self.next_seed, self.rests = 0, False
@@ -82,24 +82,24 @@ class _Seeded(gymnasium.Wrapper):
         heartbeat()
         return self.obs, {}
 
-    def step(self, action: np.ndarray) -> tuple:
+    def step(self, action: Any) -> tuple:
         if self.rests:
             return self.obs, 0.0, False, False, {}
-        obs, reward, terminated, truncated, info = self.env.step(
-            as_action(self.own_actions, action)
-        )
-        self.numbers[:-1] = [info.get(name, 0) for name in self.info_names]
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        reward = reward.item() if type(reward) is np.ndarray else reward
+        if self.info_names:
+            self.numbers[:-1] = [info.get(name, 0) for name in self.info_names]
         # An environment may write the next episode's first observation into the same array.
         self.obs = copy.deepcopy(obs) if terminated or truncated else obs
         heartbeat()
-        return self.obs, np.asarray(reward).item(), terminated, truncated, {}
+        return self.obs, reward, terminated, truncated, {}
 
 
 _vector: Any = None
 _row: Any = None
 
 
-def start(recipes: list[Recipe], seeds: np.ndarray, histories: list[np.ndarray]) -> np.ndarray:
+def start(recipes: list[Recipe], seeds: np.ndarray, histories: list[list]) -> np.ndarray:
     """Makes the environments, and plays each one's history of actions."""
     global _vector, _row
     makers: Any = [lambda recipe=recipe: _Seeded(recipe) for recipe in recipes]
@@ -108,7 +108,9 @@ def start(recipes: list[Recipe], seeds: np.ndarray, histories: list[np.ndarray])
     _set_seeds(seeds)
     _vector.reset()
     for env, history in zip(_vector.envs, histories, strict=True):
-        any(any(env.step(action)[2:4]) for action in history)  # up to an end that came too soon
+        for action in as_actions(env.env.action_space, history):
+            if any(env.step(action)[2:4]):  # sooner than it did, so the replay has failed
+                break
     return _observed()
 
 
@@ -119,19 +121,20 @@ def restart(seeds: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return _observed()
 
 
-def step(actions: np.ndarray, seeds: np.ndarray, resting: np.ndarray) -> np.ndarray:
-    """`seeds` are for the episodes that start after it."""
-    for env, seed, rests in zip(_vector.envs, seeds.tolist(), resting.tolist(), strict=True):
+def step(actions: list, seeds: list[int], resting: list[bool]) -> bytes:
+    """`seeds` are for the episodes that start after it. Lists travel faster than arrays."""
+    actions = as_actions(_vector.envs[0].env.action_space, actions)
+    for env, seed, rests in zip(_vector.envs, seeds, resting, strict=True):
         env.next_seed, env.rests = seed, rests
     rows, space = np.empty(len(actions), _row), _vector.single_observation_space
     obs, rows["reward"], rows["terminated"], rows["truncated"], info = _vector.step(actions)
-    rows["info"] = [env.numbers for env in _vector.envs]
+    rows["info"] = [env.numbers for env in _vector.envs] if _vector.envs[0].info_names else 0
     for number, array in enumerate(arrays_in(space, obs)):
         rows[f"obs{number}"] = rows[f"final{number}"] = array
     for index in np.flatnonzero(info.get("_final_obs", ())):
         for number, array in enumerate(arrays_in(space, info["final_obs"][index])):
             rows[f"final{number}"][index] = array
-    return rows
+    return rows.tobytes()
 
 
 @atexit.register

@@ -23,13 +23,13 @@ class Parts:
 
     def __init__(self, env: Any, params: Any, action: Any, is_own: bool = True) -> None:
         is_new = not is_own or _overrides(env, "is_terminated") or _overrides(env, "is_truncated")
-        if not _overrides(env, "is_terminated") and _overrides(env, "is_terminal"):
-            env = _copy(env, is_terminated=env.is_terminal)  # which gymnax's `discount` calls
+        self.is_renamed = (renamed := _with_is_terminated(env)) is not env
+        env = renamed
         self.env, self.folds_limit = env, not is_new and _depends_on_limit(env, params, action)
 
     def needs_mending(self, params: Any) -> bool:
         """Whether gymnax's own `step` would fail on it, or get its time limit wrong."""
-        if self.folds_limit or "is_terminated" in getattr(self.env, "__dict__", ()):
+        if self.folds_limit or self.is_renamed:
             return True
         has_clock = hasattr(_state_shapes(self.env.reset_env, params), "time")
         has_limit = has_clock and _has_limit(params) and not inherits_limit(params)
@@ -176,6 +176,19 @@ class _Stack(_Proxy):
         return obs, after, reward, terminated, ended & ~terminated, info
 
 
+def _with_is_terminated(env: Any, parents: tuple = ()) -> Any:
+    """gymnax's `discount` now calls that. `env` may be built on other environments that lack it."""
+    held = {
+        name: renamed
+        for name, inner in vars(env).items()
+        if isinstance(inner, Environment) and not any(inner is x for x in (env, *parents))
+        if (renamed := _with_is_terminated(inner, (env, *parents))) is not inner
+    }
+    if _overrides(env, "is_terminal") and not _overrides(env, "is_terminated"):
+        held["is_terminated"] = env.is_terminal
+    return _copy(env, **held) if held else env
+
+
 def _depends_on_limit(env: Any, params: Any, action: Any) -> bool:
     """Whether `done` does. If the limit decides a shape, it is the task's own horizon."""
     params = env.default_params if any(map(is_traced, jax.tree.leaves(params))) else params
@@ -218,7 +231,7 @@ def _overrides(env: Any, method: str) -> bool:
     return own or method in getattr(env, "__dict__", ())
 
 
-def _copy(env: Any, **changes: Any) -> Any:
+def _copy(env: Any, /, **changes: Any) -> Any:
     """Not `copy.copy`, which a wrapper's `__getattr__` sends into endless recursion."""
     twin = object.__new__(type(env))
     vars(twin).update(vars(env) | changes)

@@ -1,0 +1,24 @@
+"""PPO-clip with its default settings on LunarLander, and for a short while on Atari's Breakout."""
+
+from typing import Any
+
+from experiments import common
+
+TASKS: dict[str, dict[str, Any]] = {
+    "LunarLander-v3": {"seeds": 5, "steps": 1_000_000},
+    "BreakoutNoFrameskip-v4": {"seeds": 1, "steps": 800_000, "eval_episodes": 10},
+}
+
+
+def main() -> None:
+    experiment = common.start("gymnasium", __doc__, list(TASKS))
+    for task in experiment.tasks:
+        settings = TASKS[task] | ({"seeds": 2, "steps": 4096} if experiment.quick else {})
+        results = experiment.sweep(task, env=f"gymnasium/{task}", log_points=40, **settings)
+        experiment.table_by_task("scores", results.summary.drop(columns="diverged_step"))
+        results.plot(experiment.out / f"{task}.png")
+        print(results.summary.to_string(index=False), results.seconds, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
