@@ -112,8 +112,8 @@ def test_links_lead_to_files_and_to_the_functions_they_name(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["environments.md", "design.md", "extending.md", "new_algorithms.md"]
+    "page", ["environments", "gymnasium", "suites", "design", "extending", "new_algorithms"]
 )
 def test_the_whole_programs_in_the_docs_run(page):
-    text = (ROOT / "docs" / page).read_text("utf-8")
+    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
     assert python(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0]).strip()
