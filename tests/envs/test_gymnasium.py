@@ -194,3 +194,16 @@ def test_atari_has_the_paper_s_network_and_reports_unclipped_scores():
     assert shapes == [(8 * 8 * 4, 16), (4 * 4 * 16, 32), (9 * 9 * 32, 256), (256, 6)]
     score = np.nansum(metrics["episode_return"]) + state.episodes.running[0, 0]
     assert metrics["most"].max() == 1 and score >= 10 and score % 5 == 0  # the game pays in fives
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("game", ["BreakoutNoFrameskip-v4", "ALE/SpaceInvaders-v5"])
+def test_an_atari_episode_depends_on_its_seed_and_actions_alone(game):
+    def frames(env, seed):
+        env.reset(seed=seed)
+        return np.array([env.step(step % 7 % 4)[0] for step in range(60)])
+
+    used, fresh = pp.make_env(f"gymnasium/{game}"), pp.make_env(f"gymnasium/{game}")
+    first = frames(used, 1)
+    assert not np.array_equal(first, frames(used, 2))
+    assert np.array_equal(first, frames(used, 1)) and np.array_equal(first, frames(fresh, 1))

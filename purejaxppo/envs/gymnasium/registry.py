@@ -1,4 +1,4 @@
-"""Gymnasium's ids, with Atari's standard preprocessing."""
+"""Makes Gymnasium environments, from an id, a class or a function."""
 
 import importlib
 import inspect
@@ -12,7 +12,7 @@ from purejaxppo.errors import InputError, first_line, unknown
 from purejaxppo.settings.presets import is_atari
 
 PREFIX = "gymnasium/"
-_FRAMES_PER_ACTION = _STACKED_FRAMES = 4
+_FRAMES_PER_ACTION = 4
 
 
 def spec_of(env_id: str) -> EnvSpec:
@@ -57,16 +57,6 @@ def make(maker: Any, **given: Any) -> gymnasium.Env:
         return maker(**given)
     if not is_atari(PREFIX + maker.id):
         return gymnasium.make(maker, disable_env_checker=True, **given)
-    ale = importlib.import_module("ale_py").ALEInterface
-    ale.setLoggerMode(importlib.import_module("ale_py").LoggerMode.Error)  # or each one greets
-    skip, limit = given.pop("frameskip", _FRAMES_PER_ACTION), given.pop("max_episode_steps", None)
-    # The wrapper looks at the screen itself, so the emulator's own observation is the cheapest.
-    given |= {"frameskip": 1, "obs_type": "ram"}
-    game: Any = gymnasium.make(maker, disable_env_checker=True, **given)
-    game.observation_space = gymnasium.spaces.Box(0, 255, game.unwrapped.ale.getScreenDims())
-    wrappers = gymnasium.wrappers
-    game = wrappers.AtariPreprocessing(game, frame_skip=skip)
-    game = wrappers.FrameStackObservation(game, _STACKED_FRAMES)
-    channels_last = gymnasium.spaces.Box(0, 255, (84, 84, _STACKED_FRAMES), "uint8")  # type: ignore[arg-type]
-    game = wrappers.TransformObservation(game, lambda x: x.transpose(1, 2, 0), channels_last)
-    return game if limit is None else wrappers.TimeLimit(game, limit)
+    from purejaxppo.envs.gymnasium.atari import preprocessed
+
+    return preprocessed(maker, **{"frameskip": _FRAMES_PER_ACTION} | given)
