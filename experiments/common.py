@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import purejaxppo as pp
-from purejaxppo.results.plot import STYLE, save
+from purejaxppo.results.figures.style import STYLE, save
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -31,7 +31,8 @@ class Experiment:
         folder = self.runs / f"{name}-{digest}"
         if not (folder / "run.json").exists():
             return pp.run(out=folder, **settings)
-        return pp.resume(folder)
+        own = [x["network"] for x in settings.get("configs", []) if "network" in x]
+        return pp.resume(folder, network=own)
 
     @contextmanager
     def figure(self, name: str, width: float, height: float) -> Iterator[Figure]:

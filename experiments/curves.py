@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 import purejaxppo as pp
-from purejaxppo.results.plot import line_style
+from purejaxppo.results.figures.style import line_style
 from purejaxppo.results.tables import over_all_runs
 
 ALGORITHMS = ["ppo-clip", "ppo-penalty", "trpo", "pg"]

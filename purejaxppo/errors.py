@@ -47,6 +47,19 @@ def unknown(kind: str, name: object, choices: Iterable[str], help: str = "") -> 
     return InputError(f"Unknown {kind} {name!r}{help and '; '}{help}.")
 
 
+def missing_extra(what: str, extra: str, cause: BaseException | None = None) -> InputError:
+    why = f" ({first_line(cause)})" if cause else ""
+    return InputError(f"{what} needs the {extra} extra{why}: pip install 'purejaxppo[{extra}]'.")
+
+
+@contextmanager
+def needing_extra(what: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise missing_extra(what, extra, error) from error
+
+
 def is_library(file: str) -> bool:
     """Whether it is installed code, and not the user's own."""
     return file.startswith(_LIBRARIES)

@@ -1,7 +1,8 @@
 """The plan of a sweep. The runner, the stored run.json and the results all come from it.
 
 A *configuration* is one choice of environment, algorithm and settings. A *run* is a configuration
-with one seed. Runs are numbered from 0, in the order of their configurations.
+with one seed. Runs are numbered from 0, in the order of their configurations. Seeds that are added
+later come in a copy of their configuration at the end, so that no run's number changes.
 """
 
 import dataclasses
@@ -21,6 +22,7 @@ if TYPE_CHECKING:  # reading a folder's tables needs no JAX
 
 FORMAT = 3  # of run folders and policy files
 OBJECT = "<object>"  # what JSON holds in place of code
+_ENV = {"env", "env_params"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,15 @@ class Start:
 
 
 @dataclass(frozen=True)
+class BudgetChange:
+    """A resume's new `steps`."""
+
+    steps: int
+    runs: list[int]
+    after: list[int]  # for each of them, the updates from which its schedules follow it
+
+
+@dataclass(frozen=True)
 class Configuration:
     env_id: str | None  # None for the user's own
     algo: str
@@ -51,7 +62,9 @@ class Configuration:
     policy: dict[str, Any]  # as a policy file describes it
     own: dict[str, OwnObject]  # by the keyword that takes each
     given: list[str] | None = None  # the settings and env_params.NAME that the user set, if known
+    preset: str | None = None  # if known
     init_from: Start | None = None
+    trained_with: list[str] = field(default_factory=list)  # each `code` so far, once it has changed
     seeds: list[int] = field(default_factory=list)
     columns: dict[str, Any] = field(default_factory=dict)  # that tell it from the others
     # These hold code, so they are neither stored nor pickled.
@@ -61,6 +74,17 @@ class Configuration:
     @property
     def batch_size(self) -> int:
         return self.settings["num_envs"] * self.settings["rollout_steps"]
+
+    @property
+    def code(self) -> str:
+        """Stands for all that the user's own objects compute."""
+        return ",".join(str(self.own[keyword].fingerprint) for keyword in sorted(self.own))
+
+    @property
+    def has_schedule(self) -> bool:
+        """Whether the budget can have an effect on an update."""
+        is_linear = (str(x).startswith("linear:") for x in self.settings.values())
+        return bool(self.settings["anneal_lr"] or self.own.keys() - _ENV or any(is_linear))
 
     def was_given(self, name: str) -> bool:
         return self.given is None or name in self.given
@@ -81,7 +105,9 @@ class Plan:
 
     configurations: list[Configuration]
     record: RecordSettings
-    extended_steps: int | None = None  # a resume's budget, in place of each configuration's
+    stop_steps: int | None = None  # where a search stops, under the whole budget's schedules
+    budget_changes: list[BudgetChange] = field(default_factory=list)
+    settled: list[int] = field(default_factory=list)  # runs that had ended when the sweep last grew
     launches: list[dict[str, Any]] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -116,14 +142,47 @@ class Plan:
     @functools.cached_property
     def budgets(self) -> np.ndarray:
         """In updates."""
-        steps = self.extended_steps
-        return self.per_run([each.updates(steps or each.steps) for each in self.configurations])
+        return -(-self.steps // self.batch_sizes)
+
+    @functools.cached_property
+    def steps(self) -> np.ndarray:
+        """The budgets as they were asked for."""
+        steps = self.per_run([self.stop_steps or each.steps for each in self.configurations])
+        for change in self.budget_changes:
+            steps[change.runs] = change.steps
+        return steps
+
+    @functools.cached_property
+    def is_active(self) -> np.ndarray:
+        return ~np.isin(np.arange(len(self)), self.settled)
+
+    def horizons(self, runs: np.ndarray, updates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The budgets that the schedules follow after these updates, and until which update.
+
+        So a seed that is added later goes through the same changes as the seeds before it.
+        """
+        horizons, until = self._first_budgets[runs], self.budgets[runs]
+        for change, after in zip(self.budget_changes, self._changed_after, strict=True):
+            budgets, after = -(-change.steps // self.batch_sizes[runs]), after[runs]
+            horizons = np.where(after <= updates, budgets, horizons)
+            until = np.where(after > updates, np.minimum(until, after), until)
+        return horizons, until
 
     @functools.cached_property
     def spans(self) -> np.ndarray:
         """The updates over which log points are spread. A longer budget keeps their spacing."""
-        first = self.per_run([each.updates(each.steps) for each in self.configurations])
-        return np.minimum(first, self.budgets)
+        return np.minimum(self._first_budgets, self.budgets)
+
+    @functools.cached_property
+    def _first_budgets(self) -> np.ndarray:
+        return self.per_run([each.updates(each.steps) for each in self.configurations])
+
+    @functools.cached_property
+    def _changed_after(self) -> np.ndarray:
+        after = np.full((len(self.budget_changes), len(self)), np.iinfo(np.int64).max)
+        for row, change in zip(after, self.budget_changes, strict=True):
+            row[change.runs] = change.after
+        return after
 
     @functools.cached_property
     def _index(self) -> np.ndarray:
@@ -135,14 +194,16 @@ class Plan:
             {name: value for name, value in vars(each).items() if name not in ("setup", "start")}
             for each in self.configurations
         ]
-        rest = {name: getattr(self, name) for name in ("record", "extended_steps", "launches")}
+        rest = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
         return as_json({"format": FORMAT, **rest, "cells": cells})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         configurations = list(map(Configuration.from_json, stored["cells"]))
         record = RecordSettings(**stored["record"])
-        return cls(configurations, record, stored["extended_steps"], stored["launches"])
+        changes = [BudgetChange(**change) for change in stored["budget_changes"]]
+        stop, settled = stored["stop_steps"], stored["settled"]
+        return cls(configurations, record, stop, changes, settled, stored["launches"])
 
 
 def as_json(value: Any) -> Any:
@@ -161,7 +222,7 @@ def same(first: Any, second: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, OwnObject | Start | RecordSettings):
+    if isinstance(value, OwnObject | Start | BudgetChange | RecordSettings):
         return dataclasses.asdict(value)
     if isinstance(value, Linear):
         return str(value)

@@ -36,7 +36,8 @@ def assert_same_results(first, second):
 
 
 def states(results):
-    checkpoint = results._checkpoint or results._folder.read_checkpoint(results._plan)
+    (sweep,) = results._sweeps
+    checkpoint = sweep.checkpoint if sweep.has_states else sweep.folder.read_checkpoint(sweep.plan)
     return [checkpoint.state_of(run) for run in results.summary.run]
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from experiments.benchmark.measure import HERE, peer_of
-from purejaxppo.results.plot import COLOURS, STYLE, save
+from purejaxppo.results.figures.style import COLOURS, STYLE, save
 
 RESULTS = HERE.parent / "results" / "benchmark"
 PAGE = HERE.parent.parent / "docs" / "performance.md"

@@ -9,7 +9,7 @@ import pandas as pd
 
 import purejaxppo as pp
 from experiments import common
-from purejaxppo.results.plot import line_style
+from purejaxppo.results.figures.style import line_style
 
 FACTORS = np.linspace(-0.25, 1.5, 36, dtype=np.float32)  # 0 is the old policy and 1 the updated one
 LABELS = {

@@ -6,7 +6,7 @@ from matplotlib.lines import Line2D
 
 from experiments import common, curves
 from experiments.ppo_paper import published
-from purejaxppo.results.plot import line_style
+from purejaxppo.results.figures.style import line_style
 
 MARKERS = {"paper": "*", "baselines": "D"}
 

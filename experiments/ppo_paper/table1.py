@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 import purejaxppo as pp
 from experiments import common
 from experiments.ppo_paper import published
-from purejaxppo.results.plot import COLOURS
+from purejaxppo.results.figures.style import COLOURS
 
 # In the order of published.TABLE_1.
 CONFIGS = [

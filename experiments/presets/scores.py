@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import purejaxppo as pp
 from experiments import common, curves
-from purejaxppo.results.plot import line_style
+from purejaxppo.results.figures.style import line_style
 
 ALGORITHMS = curves.ALGORITHMS[:3]
 # About what a random policy scores, and the score to reach. docs/presets.md has the sources.

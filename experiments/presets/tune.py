@@ -29,6 +29,18 @@ SEARCHES: dict[str, dict[str, Any]] = {
         "clip": "uniform:0.15:0.3",
         "full_step_std": "log:0.02:0.1",
     },
+    "ppo-clip-networks": {
+        "env": ["HalfCheetah-v5", "Walker2d-v5"],
+        "algo": "ppo-clip",
+        "trials": 10,
+        "activation": ["tanh", "relu"],
+        "layer_norm": [False, True],
+        "learning_rate": "log:1.5e-4:5e-4",
+        "gae_lambda": "uniform:0.85:0.95",
+        "init_std": 0.4,
+        "clip": 0.25,
+        "full_step_std": 0.05,
+    },
     "ppo-clip-3d": {
         "env": ["Ant-v5", "Humanoid-v5"],
         "algo": "ppo-clip",

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 import purejaxppo as pp
 from experiments import common
-from purejaxppo.results.plot import line_style
+from purejaxppo.results.figures.style import line_style
 
 SHIFTS = np.linspace(0, 3, 13)
 EPOCHS = [1, 3, 10, 30]

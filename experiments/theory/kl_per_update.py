@@ -3,7 +3,7 @@
 from matplotlib.ticker import EngFormatter
 
 from experiments import common
-from purejaxppo.results.plot import line_style
+from purejaxppo.results.figures.style import line_style
 
 ALGORITHMS = ["ppo-clip", "ppo-penalty", "trpo"]
 TARGET = 0.01  # the default of both kl_target and max_kl

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import purejaxppo as pp
 from experiments import common
-from purejaxppo.results.plot import COLOURS, line_style
+from purejaxppo.results.figures.style import COLOURS, line_style
 
 STATES, ACTIONS, GAMMA = 12, 3, 0.9
 

@@ -26,7 +26,9 @@ COMMANDS = {
     "resume": "Go on with a sweep from its last checkpoint.",
     "tune": "Search for settings. A range (log:LOW:HIGH, uniform:LOW:HIGH) or a list is searched.",
     "eval": "Score a sweep's policies, or a policy file, on whole episodes.",
-    "plot": "Draw learning curves, or the final score against a swept setting.",
+    "plot": "Draw learning curves, a score against swept settings, or scores over all tasks.",
+    "table": "Print tasks by configurations, as Markdown or LaTeX.",
+    "render": "Write a GIF or MP4 of a run's policy playing an episode.",
     "check": "Play an environment at random, and say what is wrong with it.",
     "list": "List the environments, the algorithms and their defaults.",
 }
@@ -50,7 +52,11 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     }
     _train_flags(parsers["train"])
     _tune_flags(parsers["tune"])
-    _other_flags(parsers)
+    _resume_flags(parsers["resume"])
+    _playing_flags(parsers["eval"], parsers["render"])
+    _report_flags(parsers["plot"], parsers["table"])
+    parsers["check"].add_argument("--env", required=True, help="An id, or module:Class.")
+    _env_params_flag(parsers["check"])
     if not argv or argv[0] in ("-h", "--help"):
         parser.print_help()
         sys.exit(0)
@@ -133,44 +139,67 @@ def _training_flags(parser: argparse.ArgumentParser) -> None:
     _add(parser.add_argument_group("this job"), JobSettings, several=False)
 
 
-def _other_flags(parsers: dict[str, Parser]) -> None:
-    resume, evaluate, plot = parsers["resume"], parsers["eval"], parsers["plot"]
+def _resume_flags(resume: Parser) -> None:
     resume.add_argument("folder")
-    resume.add_argument("--steps", help="A new step budget for every run.")
+    resume.add_argument("--steps", help="A new step budget.")
+    resume.add_argument("--seeds", nargs="+", help="How many in all; several name the seeds.")
+    resume.add_argument("--runs", nargs="+", help="The runs that those two apply to. (all)")
     resume.add_argument("--plot", action="store_true", help="Draw curves.png in the run folder.")
-    for name in IMPORTABLE:
-        resume.add_argument(
-            f"--{name.replace('_', '-')}",
-            nargs="+",
-            action="extend",
-            metavar="MODULE:NAME",
-            help="Your own, again.",
-        )
-    for command in (resume, evaluate):
-        help = "Accept your own objects although their code or data have changed."
-        command.add_argument("--code-changed", action="store_true", help=help)
+    _own_flags(resume, IMPORTABLE)
     _add(resume, RecordSettings, several=False)
     _add(resume, JobSettings, several=False)
 
-    evaluate.add_argument("source", help="A run folder or a policy file.")
+
+def _playing_flags(evaluate: Parser, render: Parser) -> None:
+    evaluate.add_argument("sources", nargs="+", help="Run folders, or a policy file.")
     evaluate.add_argument("--episodes", help="Episodes per policy. (100)")
-    evaluate.add_argument("--sample", action="store_true", help="Sample actions; not greedy.")
-    evaluate.add_argument("--seed", help="Seeds the episodes. (0)")
     evaluate.add_argument(
         "--env", action="append", help="For a policy file: an id. Your own: module:Class."
     )
-    for flag in ("--network", "--critic-network", "--distribution"):
-        evaluate.add_argument(flag, action="append", metavar="MODULE:NAME", help="Your own, again.")
     _env_params_flag(evaluate)
     evaluate.add_argument("--out", metavar="FILE", help="Also write each run's score to this CSV.")
 
-    parsers["check"].add_argument("--env", required=True, help="An id, or module:Class.")
-    _env_params_flag(parsers["check"])
+    render.add_argument("folders", nargs="+")
+    render.add_argument("--run", help="Its number in summary.csv. (0)")
+    render.add_argument("--step", help="Play the policy that was kept at this step. (the latest)")
+    render.add_argument("--max-steps", help="Cut a longer episode off here. (3000)")
+    render.add_argument("--fps", help="Steps shown in a second. (the task's own)")
+    render.add_argument("--out", metavar="FILE", help="A .gif or .mp4. (in the first folder)")
+    networks = ("network", "critic_network", "distribution")
+    for command, own in ((evaluate, networks), (render, ("env", *networks))):
+        command.add_argument("--sample", action="store_true", help="Sample actions; not greedy.")
+        command.add_argument("--seed", help="Seeds the episodes. (0)")
+        _own_flags(command, own, several=False)
 
-    plot.add_argument("folders", nargs="+")
+
+def _report_flags(plot: Parser, table: Parser) -> None:
+    for command in (plot, table):
+        command.add_argument("folders", nargs="+", help="Runs of the same configuration pool.")
+        command.add_argument("--labels", nargs="+", help="A name for each folder.")
+        command.add_argument("--score", help="A column of curves.csv, or mean_ and one.")
+        command.add_argument("--lower-is-better", action="store_true", help="As for a cost.")
+        help = "Pool runs although your own code has changed between them."
+        command.add_argument("--code-changed", action="store_true", help=help)
+    table.add_argument("--format", metavar="markdown|latex", help="(latex for a .tex file)")
+    table.add_argument("--out", metavar="FILE", help="Write it there, and do not print it.")
+
     plot.add_argument("--y", metavar="COLUMN", help="A column of curves.csv. (episode_return)")
-    plot.add_argument("--x", metavar="SETTING", help="Draw the final score against this setting.")
+    plot.add_argument("--x", metavar="SETTING", help="Draw the score against it; with --y, two.")
+    plot.add_argument("--kind", metavar="intervals|profile", help="Pool the tasks' scaled scores.")
+    plot.add_argument("--score-ranges", nargs="+", metavar="TASK=LOW,HIGH", help="Their scales.")
+    plot.add_argument("--lines", nargs="+", metavar="NAME", help="Only these labels or algorithms.")
+    plot.add_argument("--smooth", metavar="N", help="Average this many log points.")
+    plot.add_argument("--size", nargs=2, metavar=("WIDTH", "HEIGHT"), help="In inches.")
     plot.add_argument("--out", metavar="FILE", help="A .png, .svg or .pdf. (in the first folder)")
+
+
+def _own_flags(parser: Parser, names: Sequence[str], several: bool = True) -> None:
+    how: Any = {"nargs": "+", "action": "extend"} if several else {"action": "append"}
+    for name in names:
+        flag = f"--{name.replace('_', '-')}"
+        parser.add_argument(flag, **how, metavar="MODULE:NAME", help="Your own, again.")
+    help = "Accept your own objects although their code or data have changed."
+    parser.add_argument("--code-changed", action="store_true", help=help)
 
 
 def _env_params_flag(group: Any) -> None:
@@ -203,7 +232,11 @@ def _add_one(group: Any, setting: Setting, default: str, several: bool) -> None:
 
 def _read(command: str, name: str, value: Any) -> Any:
     if name == "env_params":
-        return _read_env_params(value)
+        return _read_named(value, "--env-params takes NAME=VALUE")
+    if name == "score_ranges":
+        return _read_named(value, "--score-ranges takes TASK=LOW,HIGH")
+    if command in ("plot", "table", "render"):
+        return read_number(name, value, int) if name == "run" else value
     if name == "algo":
         for algo in set(value) - set(ALGORITHM_SETTINGS):
             if not is_import(algo):
@@ -239,7 +272,7 @@ def _lists(words: list[str]) -> list[str]:
     return re.sub(r"\s*,\s*", ",", text).split()
 
 
-def _read_env_params(words: list[str]) -> dict[str, Any]:
+def _read_named(words: list[str], usage: str) -> dict[str, Any]:
     joined: list[str] = []
     for word in words:  # the shell splits `g=5, 10`
         if joined and "=" not in word and (joined[-1].endswith(",") or word.startswith(",")):
@@ -257,7 +290,7 @@ def _read_env_params(words: list[str]) -> dict[str, Any]:
                 else list(map(Typed, text.rstrip(",").split(",")))
             )
         except ValueError:
-            raise InputError(f"--env-params takes NAME=VALUE, not {word!r}.") from None
+            raise InputError(f"{usage}, not {word!r}.") from None
         values.setdefault(name, []).append(
             listed if len(listed) > 1 or text[0] == "[" else listed[0]
         )

@@ -11,16 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import purejaxppo
-from purejaxppo.cli import flags
+from purejaxppo.cli import flags, reports
 from purejaxppo.cli.config_file import read_config, with_flags
 from purejaxppo.cli.imports import IMPORTABLE, is_import, with_objects
 from purejaxppo.errors import InputError
 from purejaxppo.settings.fields import as_list, read_switch
-from purejaxppo.system.files import local_path, write_csv
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from purejaxppo.results.results import Results
 
 
@@ -35,10 +32,10 @@ def console() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         command, given = flags.parse(sys.argv[1:] if argv is None else argv)
-        commands: Any = {"train": train, "resume": resume, "eval": evaluate, "plot": plot}
-        return (commands | {"tune": tune, "check": check, "list": list_choices})[command](
-            **given
-        ) or 0
+        commands: Any = {"train": train, "resume": resume, "tune": tune, "list": list_choices}
+        commands |= {"check": check, "eval": reports.evaluate, "plot": reports.plot}
+        commands |= {"table": reports.table, "render": reports.render}
+        return commands[command](**given) or 0
     except BrokenPipeError:  # piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -69,7 +66,7 @@ def tune(config: str | None = None, **given: Any) -> None:
         print(f"Stopped. To go on, give the same command with --out {where}", file=sys.stderr)
         raise
     print(f"The best trials:\n{tuning.trials.head().to_string(index=False)}\n")
-    _print_table(tuning.confirmation.aggregate(), "Final return of the best, on fresh seeds")
+    reports.print_table(tuning.confirmation.aggregate(), "Final return of the best, on fresh seeds")
     found = tuning.trials.head(1).drop(columns=["trial", "score", "steps"]).to_dict("records")[0]
     words = [
         x for name, value in found.items() for x in (f"--{name.replace('_', '-')}", str(value))
@@ -81,59 +78,6 @@ def resume(folder: str, plot: bool = False, **given: Any) -> None:
     _report(
         _until_stopped(folder, functools.partial(purejaxppo.resume, folder), given), folder, plot
     )
-
-
-def evaluate(
-    source: str,
-    episodes: Any = 100,
-    sample: bool = False,
-    seed: Any = 0,
-    env_params: Any = None,
-    out: str | None = None,
-    **named: Any,
-) -> None:
-    from purejaxppo.results import aggregate, results
-
-    how = f"{episodes} {'sampled' if sample else 'greedy'} episodes"
-    own = with_objects(named)
-    if local_path(source).is_file():
-        from purejaxppo.config.configure import make_setup
-        from purejaxppo.results.scoring import mean_returns
-        from purejaxppo.storage.policy_file import OWN_PARTS, load_policy
-
-        policy = load_policy(
-            source, **{k: x for k, x in own.items() if k in (*OWN_PARTS, "code_changed")}
-        )
-        if len(own.get("env", [])) != 1 or out is not None:
-            raise InputError("A policy file is scored with one --env, and without --out.")
-        seen: dict[str, Any] = {"network": "mlp", "critic_only": policy.architecture.critic_only}
-        setup = make_setup(own["env"][0], env_params=env_params, preset="none", **seen)
-        (mean,) = mean_returns([policy], setup, episodes, not sample, seed)
-        print(f"Mean return over {how}: {mean:.6g}")
-        return
-    if not all(map(is_import, named.get("env", []))) or env_params is not None:
-        raise InputError(
-            "A run folder is scored on its own environments; --env-params and another --env are "
-            "for a policy file."
-        )
-    if out is not None and local_path(out).exists():
-        raise InputError(f"{out} already exists; choose another --out.")
-    scores = results.load(source).evaluate(episodes, not sample, seed, **own)
-    _print_table(aggregate.per_task(scores, "eval_return"), f"Mean return over {how}")
-    if out is not None:
-        write_csv(local_path(out), scores)
-
-
-def plot(folders: list[str], y: str | None = None, x: str = "step", out: str | None = None) -> None:
-    from purejaxppo.results import plot, results, tables
-
-    loaded = {folder: results.load(folder) for folder in folders}
-    summary, curves = tables.combine({name: (r.summary, r.curves) for name, r in loaded.items()})
-    x = x.replace("-", "_")
-    name = f"final_return_by_{x}" if x != "step" else y or "curves"
-    path = out or Path(folders[0]).expanduser() / f"{name}.png"
-    plot.plot(summary, curves, path, y, x)
-    print(f"Figure: {path}")
 
 
 def check(**given: Any) -> int:
@@ -200,16 +144,9 @@ def _report(results: "Results", folder: str, draw: bool) -> None:
     from purejaxppo.devices.hosts import is_leader
 
     if is_leader():
-        _print_table(results.aggregate(), "Final return")
+        reports.print_table(results.aggregate(), "Final return")
         print(f"Results: {folder}")
         if draw:
             path = Path(folder).expanduser() / "curves.png"
             results.plot(path)
             print(f"Figure: {path}")
-
-
-def _print_table(table: "pd.DataFrame", title: str) -> None:
-    quiet = [name for name in ("no_score", "unfinished") if not table[name].any()]
-    print(f"{title}: interquartile mean over seeds, with its 95% interval")
-    scores: Any = dict.fromkeys(("iqm", "low", "high"), "{:.5g}".format)
-    print(table.drop(columns=quiet).to_string(index=False, na_rep="-", formatters=scores))

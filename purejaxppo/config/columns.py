@@ -9,6 +9,7 @@ from purejaxppo.plan import Configuration, as_json, holds_code
 from purejaxppo.storage.recognition import attributes
 
 ENV_PARAM = "env_params."
+_LAMBDA, _MOST_FIELD_CHARACTERS = "<lambda>", 24
 
 
 class Labels:
@@ -40,10 +41,12 @@ class Labels:
             return str(plain) if isinstance(plain, dict) else plain
         if hasattr(value, "apply"):  # a Flax module
             fields = ", ".join(f"{name}={item}" for name, item in attributes(value).items())
-            name = f"{type(value).__name__}({fields})"
+            is_short = len(fields) <= _MOST_FIELD_CHARACTERS and _LAMBDA not in fields
+            name = type(value).__name__ + f"({fields})" * is_short
         else:
             unnamed = "optimizer" if hasattr(value, "update") else type(value).__name__
             name = getattr(getattr(value, "func", value), "__name__", unnamed)
+            name = name.replace(_LAMBDA, "function")
         return self.of_object(value, name, identity or id(value))
 
 
@@ -63,13 +66,14 @@ def with_columns(
         for name, value in row.items():
             if name in named or name.startswith(ENV_PARAM):
                 values[row["env"], row["algo"], name].add(value)
-    shown = {"env", "algo"} | swept | {name for (*_, name), x in values.items() if len(x) > 1}
+    shown = {"env", "algo", "label"} | swept
+    shown |= {name for (*_, name), x in values.items() if len(x) > 1}
 
     labelled, taken = [], defaultdict[Any, set[int]](set)
     for configuration, row in zip(configurations, rows, strict=True):
         # In the tables `steps` is the true count.
         columns = {"budget" if k == "steps" else k: v for k, v in row.items() if k in shown}
-        earlier = taken[tuple(columns.items())]
+        earlier = taken[tuple(item for item in columns.items() if item[0] != "label")]
         if not earlier.isdisjoint(configuration.seeds):
             twice = ", ".join(f"{name}={value}" for name, value in columns.items())
             raise InputError(f"The sweep has {twice} twice, which would count one run as two.")

@@ -108,6 +108,7 @@ class Configurer:
             policy=describe(setup.architecture, setup.observations, setup.actions, *normalizers),
             own=own_objects.identify(source, params, chosen_settings(algo), setup, traces),
             given=sorted([*named, *(f"env_params.{x}" for x in env_params.flatten(changes))]),
+            preset=run.preset,
             init_from=Start(str(file)) if file else None,
         )
 

@@ -32,6 +32,7 @@ from purejaxppo.settings.fields import is_list, read_number, settings_of
 PER_RUN = ["env", "algo", "env_params", *settings_of(RunSettings), *settings_of(SeedSettings)]
 # One value of these is passed over where it does not apply; any other setting is refused.
 _HARMLESS = ("hidden_sizes", "critic_hidden_sizes", "activation")
+_LONGEST_LABEL = 200
 _Axes = dict[str, list[Any]]
 _Grid = tuple[Any, Any, _Axes, list[int]]  # an environment, an algorithm, their axes, the seeds
 
@@ -93,6 +94,7 @@ def _configurations(
                 continue
             name = labels.of_object(env, configurer.source(env).name, made.own.get("env"))
             row: dict[str, Any] = {"env": name, "algo": labels.unique(kind.name, kind)}
+            row |= {} if point.get("label") is None else {"label": _label(point["label"])}
             row |= {name: labels.of(x, made.own.get(name)) for name, x in made.settings.items()}
             row |= {"steps": made.steps, "preset": point.get("preset", "task")}
             row |= {"init_from": "none" if start is None else str(start)}
@@ -101,6 +103,12 @@ def _configurations(
     for name in axes_idle - axes_used:
         raise InputError(f"{name} would do nothing, as {IDLE_BECAUSE[name]}.")
     return configurations, rows
+
+
+def _label(text: str) -> str:
+    if not (text.strip() and len(text) <= _LONGEST_LABEL):
+        raise InputError(f"A label must have 1 to {_LONGEST_LABEL} characters, not {len(text):,}.")
+    return text
 
 
 def _overlay(shared: dict[str, Any], entry: dict[str, Any]) -> dict[str, Any]:
@@ -130,7 +138,7 @@ def _values(name: str, value: Any) -> list[Any]:
     return list(value)
 
 
-def _seeds(grid: dict[str, Any]) -> list[int]:
+def read_seeds(grid: dict[str, Any]) -> list[int]:
     if is_list(grid.get("seeds")):
         if "first_seed" in grid:
             raise InputError("first_seed goes with a count of seeds, not with a list of them.")
@@ -150,7 +158,9 @@ def _products(grid: dict[str, Any], configurer: Configurer) -> Iterator[_Grid]:
     """For each environment and algorithm, the axes that apply to them."""
     if grid.get("env") is None:
         raise InputError("No environment was given; set env, for example to CartPole-v1.")
-    seeds, envs = _seeds(grid), _values("env", grid["env"])
+    if is_list(grid.get("label")):
+        raise InputError("label is one name; give each entry of configs its own.")
+    seeds, envs = read_seeds(grid), _values("env", grid["env"])
     every_params = _values("env_params", grid.get("env_params"))
     names = [name for params in every_params for name in flatten(params)]
     defaults = [flatten(configurer.source(env).defaults_for(names)) for env in envs]

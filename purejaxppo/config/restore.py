@@ -94,11 +94,14 @@ class Restorer:
                 stored, "optimizer", lambda x: configured(algo, optimizer=x)
             )
         start = stored.init_from and folder.policies / stored.init_from.file
-        now = configured(algo, steps=self.plan.extended_steps or stored.steps, init_from=start)
+        now = configured(algo, steps=stored.steps, init_from=start)
         kept = {
             name: getattr(stored, name)
-            for name in ("steps", "given", "init_from", "seeds", "columns")
+            for name in ("given", "preset", "init_from", "trained_with", "seeds", "columns")
         }
+        is_known = all(each.fingerprint for each in stored.own.values())
+        if is_known and now.code != stored.code:
+            kept["trained_with"] = stored.trained_with or [stored.code]
         return dataclasses.replace(now, **kept)
 
     def _environment(self, stored: Configuration) -> tuple[Any, Any]:

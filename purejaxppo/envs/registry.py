@@ -11,7 +11,7 @@ import gymnasium
 from purejaxppo.envs.gymnasium.registry import PREFIX, make, spec_of
 from purejaxppo.envs.gymnax.deferred_imports import deferred_imports
 from purejaxppo.envs.source import Source
-from purejaxppo.errors import InputError, first_line, unknown
+from purejaxppo.errors import InputError, first_line, missing_extra, unknown
 from purejaxppo.settings.presets import is_atari
 
 # Each is a prefix of ids, the name of an extra, and a module NAME_env with `ids` and `make`.
@@ -92,10 +92,7 @@ def make_env(env_id: str, **options: Any) -> Any:
         return import_gymnax().make(env_id, **options)[0]
     except ImportError as error:
         extra = suite if suite in SUITES else "mujoco"
-        raise InputError(
-            f"{env_id} needs the {extra} extra ({first_line(error)}): "
-            f"pip install 'purejaxppo[{extra}]'."
-        ) from error
+        raise missing_extra(env_id, extra, error) from error
     except (TypeError, KeyError) as error:
         if not options:
             raise

@@ -1,6 +1,8 @@
-"""Applies the statistics to a summary table, in which a diverged run ranks last."""
+"""Applies the statistics to a summary table, in which a diverged run ranks last.
 
-from collections.abc import Iterator
+`sign` is -1 for a score of which less is better.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -8,100 +10,123 @@ import pandas as pd
 
 from purejaxppo.errors import InputError, unknown
 from purejaxppo.results import stats
-from purejaxppo.results.tables import OUTCOMES
+from purejaxppo.results.names import (
+    group_numbers,
+    method_columns,
+    positions,
+    setting_columns,
+    split,
+    task_columns,
+    varies,
+)
 from purejaxppo.settings.fields import Linear
 
 ScoreRanges = dict[str, tuple[float, float]]
-SCORES = ("final_return", "mean_return", "eval_return")
+
+
+def score_names(curves: pd.DataFrame) -> list[str]:
+    columns = list(curves.columns[2:])
+    return ["final_return", "mean_return", *columns, *(f"mean_{name}" for name in columns)]
 
 
 def with_score(summary: pd.DataFrame, curves: pd.DataFrame, score: str) -> pd.DataFrame:
     """`summary`, with `score` standing in for `final_return`."""
-    if score not in SCORES:
-        raise unknown("score", score, SCORES)
-    if score == "final_return":
-        return summary
     if score == "eval_return" and score not in curves:
         raise InputError("The score eval_return needs a sweep with evaluations=1 or more.")
+    if not isinstance(score, str) or score not in score_names(curves):
+        raise unknown("score", score, score_names(curves), "it may be any column of curves")
+    if score == "final_return":
+        return summary
+    run = curves["run"]
     if score == "eval_return":  # a finished run's last row has its final policy's
-        values = curves.groupby("run")[score]
+        values = curves[score].groupby(run)
         latest, final = (summary["run"].map(values.last(skipna=skip)) for skip in (True, False))
         scores = final.where(summary["finished"], latest)
+    elif score in curves and score != "mean_return":
+        is_late = curves["step"] > 0.9 * curves["step"].groupby(run).transform("max")
+        late = curves[score].astype(float).where(is_late).groupby(run).mean()
+        scores = summary["run"].map(late.fillna(curves[score].groupby(run).last()))
     else:  # a row in which no episode ended lies within the episode that ends next
-        filled = curves.groupby("run")["episode_return"].bfill().groupby(curves["run"]).ffill()
-        scores = summary["run"].map(filled.astype(float).groupby(curves["run"]).mean())
+        column = "episode_return" if score == "mean_return" else score.removeprefix("mean_")
+        filled = curves[column].groupby(run).bfill().groupby(run).ffill()
+        scores = summary["run"].map(filled.astype(float).groupby(run).mean())
     return summary.assign(final_return=scores.where(summary["status"] == "ok"))
 
 
-def ranked_scores(runs: pd.DataFrame, score: str = "final_return") -> np.ndarray:
-    return np.where(runs["status"] == "diverged", -np.inf, runs[score].to_numpy(float))
+def ranked_scores(runs: pd.DataFrame, sign: int = 1) -> np.ndarray:
+    scores = sign * runs["final_return"].to_numpy(float)
+    return np.where(runs["status"] == "diverged", -np.inf, scores)
 
 
-def setting_columns(summary: pd.DataFrame) -> list[str]:
-    """The columns that tell configurations apart: `env`, `algo` and the swept settings."""
-    return [name for name in summary if name not in ("run", "seed", *SCORES, *OUTCOMES)]
+def counts(runs: pd.DataFrame) -> dict[str, int]:
+    return {name: int(flags.sum()) for name, flags in _flags(runs).items()}
 
 
-def split(table: pd.DataFrame, by: list[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
-    if not by:
-        yield {}, table
-        return
-    for key, rows in table.groupby(by, dropna=False, sort=False):
-        yield dict(zip(by, key, strict=True)), rows
+def count_note(counted: Any) -> str:
+    """For the end of a legend's entry or a table's cell."""
+    kinds = {"diverged": "diverged", "unfinished": "unfinished", "no_score": "with no score"}
+    notes = [f"{counted[k]} of {counted['runs']} {x}" for k, x in kinds.items() if counted.get(k)]
+    return f" ({', '.join(notes)})" if notes else ""
 
 
-def counts(runs: pd.DataFrame, score: str = "final_return") -> dict[str, int]:
-    diverged = runs["status"] == "diverged"
-    return {
-        "runs": len(runs),
-        "diverged": int(diverged.sum()),
-        "no_score": int((runs[score].isna() & ~diverged).sum()),
-        "unfinished": int((~runs["finished"]).sum()),
-    }
+def per_task(summary: pd.DataFrame, sign: int = 1, by: list[str] | None = None) -> pd.DataFrame:
+    by = setting_columns(summary) if by is None else by
+    groups, scores = positions(summary, by), ranked_scores(summary, sign)
+    iqm, *ends = sign * np.transpose([stats.iqm(scores[rows]) for rows in groups])
+    table = summary[by].iloc[[rows[0] for rows in groups]].reset_index(drop=True)
+    counted = pd.DataFrame(_flags(summary)).groupby(group_numbers(summary, by)).sum()
+    return table.assign(iqm=iqm, low=ends[sign < 0], high=ends[sign > 0], **counted)
 
 
-def per_task(summary: pd.DataFrame, score: str = "final_return") -> pd.DataFrame:
-    return pd.DataFrame(
-        [
-            key | _iqm(ranked_scores(runs, score)) | counts(runs, score)
-            for key, runs in split(summary, setting_columns(summary))
-        ]
-    )
-
-
-def best(summary: pd.DataFrame) -> pd.DataFrame:
+def best(summary: pd.DataFrame, sign: int = 1) -> pd.DataFrame:
     """The top row of `per_task` for each task and algorithm. Fewer failed runs come first."""
-    table = per_task(summary)
+    table = per_task(summary, sign)
     failed = (table["diverged"] + table["no_score"]) / table["runs"]
-    ranked = table.iloc[np.lexsort((-table["iqm"].fillna(-np.inf), failed))]
-    return ranked.drop_duplicates([*_task_columns(summary), "algo"]).sort_index(ignore_index=True)
+    ranked = table.iloc[np.lexsort((-(sign * table["iqm"]).fillna(-np.inf), failed))]
+    return ranked.drop_duplicates([*task_columns(summary), "algo"]).sort_index(ignore_index=True)
 
 
-def across_tasks(summary: pd.DataFrame, ranges: ScoreRanges | None) -> pd.DataFrame:
-    scaled, tasks = summary.astype({"final_return": float}), _task_columns(summary)
-    for task, runs in split(scaled, tasks):
-        scores = runs["final_return"]
-        low, high = (
-            (scores.min(), scores.max()) if ranges is None else score_range(ranges, task["env"])
-        )
+def scaled_scores(summary: pd.DataFrame, ranges: ScoreRanges | None, sign: int = 1) -> np.ndarray:
+    """With 0 for the worse end of each task's range, and 1 for the better."""
+    scaled = sign * summary["final_return"].to_numpy(float)
+    diverged = (summary["status"] == "diverged").to_numpy()
+    for rows in positions(summary, task_columns(summary)):
+        scores = scaled[rows]
+        low, high = np.fmin.reduce(scores), np.fmax.reduce(scores)
+        if ranges is not None:
+            low, high = sorted(sign * x for x in score_range(ranges, summary["env"].iloc[rows[0]]))
         scores = (scores - low) / (high - low) if high != low else scores * 0 + 1
-        lowest = np.fmin(0, scores.min())
-        scaled.loc[runs.index, "final_return"] = scores.mask(runs["status"] == "diverged", lowest)
-    rows = []
-    for key, runs in split(summary, [c for c in setting_columns(summary) if c not in tasks]):
-        strata = [scaled.loc[own.index, "final_return"].to_numpy() for _, own in split(runs, tasks)]
-        whole = not any(np.isnan(scores).all() for scores in strata)  # else a task would not count
-        rows.append(key | _iqm(*(strata if whole else [])) | {"tasks": len(strata)} | counts(runs))
-    return pd.DataFrame(rows)
+        scaled[rows] = np.where(diverged[rows], np.fmin.reduce(scores, initial=0), scores)
+    return scaled
 
 
-def compare(summary: pd.DataFrame, first: Any, second: Any) -> dict[str, float]:
-    sides = {"first": _select(summary, first), "second": _select(summary, second)}
+def strata(scores: np.ndarray, tasks: np.ndarray) -> list[np.ndarray]:
+    """The scores of each task; or none, if a task would not count for lack of any."""
+    found = [scores[tasks == task] for task in np.unique(tasks)]
+    return [] if any(np.isnan(own).all() for own in found) else found
+
+
+def across_tasks(summary: pd.DataFrame, ranges: ScoreRanges | None, sign: int = 1) -> pd.DataFrame:
+    scores, by = scaled_scores(summary, ranges, sign), method_columns(summary)
+    tasks, groups = group_numbers(summary, task_columns(summary)), positions(summary, by)
+    iqm, low, high = np.transpose([stats.iqm(*strata(scores[x], tasks[x])) for x in groups])
+    table = summary[by].iloc[[rows[0] for rows in groups]].reset_index(drop=True)
+    counted = pd.DataFrame(_flags(summary)).groupby(group_numbers(summary, by)).sum()
+    covered = [len(set(tasks[rows])) for rows in groups]
+    return table.assign(iqm=iqm, low=low, high=high, tasks=covered, **counted)
+
+
+def compare(summary: pd.DataFrame, first: Any, second: Any, sign: int = 1) -> dict[str, float]:
+    sides = {"first": select(summary, first), "second": select(summary, second)}
+    for choice, runs in zip((first, second), sides.values(), strict=True):
+        _refuse_several(choice, runs)
     both = pd.concat(sides)
     pairs = []
-    for _, runs in split(both, _task_columns(summary)):
-        side, scores = runs.index.get_level_values(0), ranked_scores(runs)
+    for _, runs in split(both, task_columns(summary)):
+        side, scores = runs.index.get_level_values(0), ranked_scores(runs, sign)
         pairs.append((scores[side == "first"], scores[side == "second"]))
+    if not any(len(x) and len(y) for x, y in pairs):
+        raise InputError(f"{first!r} and {second!r} were not run on any task in common.")
     estimate = stats.probability_of_improvement(pairs)
     by_side = {
         f"{side}_{name}": counts(runs)[name]
@@ -123,40 +148,45 @@ def score_range(ranges: Any, env: str) -> tuple[float, float]:
     )
 
 
-def _iqm(*strata: np.ndarray) -> dict[str, float]:
-    return dict(zip(("iqm", "low", "high"), stats.iqm(*strata), strict=True))
-
-
-def _task_columns(summary: pd.DataFrame) -> list[str]:
-    return [name for name in summary if name == "env" or name.startswith("env_params.")]
-
-
-def _select(summary: pd.DataFrame, choice: Any) -> pd.DataFrame:
-    """The runs of one configuration, named by its algorithm or by a dict of its columns."""
+def select(summary: pd.DataFrame, choice: Any) -> pd.DataFrame:
+    """The runs with a label, an algorithm, or the values in a dict of columns."""
     if isinstance(choice, str):
-        choice = {"algo": choice}
+        known = {x: name for name in ("algo", "label") for x in summary.get(name, []) if x == x}
+        if choice not in known:
+            raise unknown("label or algo" if "label" in summary else "algo", choice, known)
+        choice = {known[choice]: choice}
     elif hasattr(choice, "chosen_settings"):  # an algorithm, or its class
         chosen = {} if isinstance(choice, type) else choice.chosen_settings()
         choice = {"algo": choice.name} | {k: v for k, v in chosen.items() if k in summary}
     elif not isinstance(choice, dict):
-        raise InputError(f"compare takes an algorithm or a dict of columns, not {choice!r}.")
+        raise InputError(f"Name a label, an algorithm or a dict of columns, not {choice!r}.")
     runs = summary
     for name, value in choice.items():
+        if name not in summary:
+            raise unknown("column", name, setting_columns(summary))
         value = str(value) if isinstance(value, Linear) else value
         if isinstance(value, list | tuple | None):  # as the table writes them
             value = "none" if value is None else f"[{','.join(map(str, value))}]"
-        if name not in summary:
-            raise unknown("column", name, setting_columns(summary))
-        if not (runs[name] == value).any():
+        is_chosen = runs[name].isna() if value != value else runs[name] == value
+        if not is_chosen.any():
             raise unknown(name, value, map(str, runs[name].unique()))
-        runs = runs[runs[name] == value]
-    for name in setting_columns(summary):
-        tasks = _task_columns(summary)
-        if name not in tasks and any(
-            task[name].nunique(dropna=False) > 1 for _, task in split(runs, tasks)
-        ):
-            example = {"algo": runs["algo"].iloc[0], name: runs[name].tolist()[0]}
-            raise InputError(
-                f"{choice!r} was run with several values of {name}; pick, as in {example}."
-            )
+        runs = runs[is_chosen]
     return runs
+
+
+def _refuse_several(choice: Any, runs: pd.DataFrame) -> None:
+    for name in (name for name in method_columns(runs) if varies(runs, name, task_columns(runs))):
+        example = {"algo": runs["algo"].iloc[0], name: runs[name].dropna().tolist()[0]}
+        raise InputError(
+            f"{choice!r} was run with several values of {name}; pick, as in {example}."
+        )
+
+
+def _flags(runs: pd.DataFrame) -> dict[str, np.ndarray]:
+    diverged = (runs["status"] == "diverged").to_numpy()
+    return {
+        "runs": np.ones(len(runs), bool),
+        "diverged": diverged,
+        "no_score": runs["final_return"].isna().to_numpy() & ~diverged,
+        "unfinished": ~runs["finished"].to_numpy(bool),
+    }

@@ -1,5 +1,6 @@
 """Scores finished policies on whole episodes."""
 
+from collections import defaultdict
 from contextlib import closing
 from typing import Any
 
@@ -7,16 +8,62 @@ import jax
 import numpy as np
 
 from purejaxppo.agent.agent import Agent
+from purejaxppo.config.restore import Restorer
 from purejaxppo.config.warm_start import check_fits
 from purejaxppo.devices.compile_cache import persistent_cache
 from purejaxppo.devices.lowering import make_room
 from purejaxppo.devices.machine import Machine
 from purejaxppo.devices.programs import Compiler
 from purejaxppo.envs.gymnasium.pool import pool
+from purejaxppo.errors import unknown
+from purejaxppo.plan import Configuration, Plan
+from purejaxppo.results.trained import Trained
 from purejaxppo.settings.declarations import RecordSettings, SeedSettings
 from purejaxppo.settings.fields import read_switch, settings_of
+from purejaxppo.storage.policy_file import OWN_PARTS, fill
 from purejaxppo.training.evaluation import MAX_EPISODE_STEPS, Evaluation
 from purejaxppo.training.loop import GENERATOR, Setup
+
+
+def with_own_objects(
+    configurations: list[Configuration], own: dict[str, Any]
+) -> tuple[list[Setup], dict[str, Any]]:
+    """Their setups, as far as playing needs them; and the keywords that their policies need."""
+    arguments = ["episodes", "greedy", "seed", "env", "env_params", *OWN_PARTS, "code_changed"]
+    for name in own.keys() - arguments:
+        raise unknown("argument", name, arguments)
+    own = dict(own)
+    parts = {name: own.pop(name) for name in OWN_PARTS if name in own}
+    parts["code_changed"] = read_switch("code_changed", own.pop("code_changed", False))
+    restorer = Restorer(Plan(configurations, RecordSettings()), own, parts["code_changed"])
+    setups: list[Any] = [
+        each.setup
+        if each.setup is not None and not own.keys() & each.own.keys()
+        else restorer.environment(each).setup
+        for each in configurations
+    ]
+    restorer.check_nothing_new()
+    return setups, parts
+
+
+def latest_returns(
+    sweeps: list[Trained], origins: np.ndarray, own: dict[str, Any], *how: Any
+) -> np.ndarray:
+    """NaN for a run that has no usable policy."""
+    alike = defaultdict(list)
+    for row, (position, run) in enumerate(origins.tolist()):
+        alike[id(sweeps[position].plan.configuration(run))].append((row, sweeps[position], run))
+    configurations = [sweep.plan.configuration(run) for (_, sweep, run), *_ in alike.values()]
+    setups, parts = with_own_objects(configurations, own)
+    scores = np.full(len(origins), np.nan)
+    for setup, members in zip(setups, alike.values(), strict=True):
+        sweep, latest = members[0][1], members[0][1].latest
+        runs = {row: x for row, _, x in members if latest.updates[x] and not latest.diverged_at[x]}
+        if runs:
+            first = sweep.policy(min(runs.values()), None, parts)
+            policies = [fill(first, sweep.latest_arrays(run)) for run in runs.values()]
+            scores[list(runs)] = mean_returns(policies, setup, *how)
+    return scores
 
 
 def mean_returns(

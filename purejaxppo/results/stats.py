@@ -68,10 +68,44 @@ def _shares(draws: _Draws, order: bytes) -> np.ndarray:
     With one stratum that depends on its size alone, so every point of a curve reuses it.
     """
     size, cut = sum(draws.sizes), sum(draws.sizes) // 4
-    weights = [x * (size / len(draws.sizes) / x.shape[1]) for x in draws.counts()]
+    weights = [x * (size / len(draws.sizes) / x.shape[1]) for x in _counts(draws)]
     ranked = np.concatenate(weights, axis=1)[:, np.frombuffer(order, np.intp)]
     ranks = np.clip(np.cumsum(ranked, axis=1), cut, size - cut)
     return np.diff(ranks, axis=1, prepend=cut) / (size - 2 * cut)
+
+
+def mean(*strata: np.ndarray) -> Estimate:
+    """The mean of the tasks' means."""
+    return _of_task_means(np.mean, strata)
+
+
+def median(*strata: np.ndarray) -> Estimate:
+    """The median of the tasks' means."""
+    return _of_task_means(np.median, strata)
+
+
+def optimality_gap(*strata: np.ndarray) -> Estimate:
+    """How far a score falls short of 1, on average."""
+    return mean(*(1 - np.minimum(scores, 1) for scores in strata))
+
+
+def share_above(threshold: float, *strata: np.ndarray) -> Estimate:
+    """A point of the performance profile."""
+    return mean(*(_present(scores) > threshold for scores in strata))
+
+
+def _of_task_means(reduce: Callable, strata: Sequence[np.ndarray]) -> Estimate:
+    if not (samples := [sample for sample in map(_present, strata) if len(sample)]):
+        return _NOTHING
+
+    def statistic(draws: _Draws) -> np.ndarray:
+        pairs = zip(_counts(draws), samples, strict=True)
+        return reduce([counts @ sample / len(sample) for counts, sample in pairs], axis=0)
+
+    return _bootstrap(statistic, samples)
+
+
+_counts = functools.lru_cache(maxsize=_MOST_BATCHES + 1)(_Draws.counts)
 
 
 def probability_of_improvement(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Estimate:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from purejaxppo.errors import InputError, first_line
 from purejaxppo.plan import Plan
-from purejaxppo.storage.checkpoint import Checkpoint, concatenate
+from purejaxppo.storage.checkpoint import Arrays, Checkpoint, concatenate
 
 OUTCOMES = ["steps", "final_return", "status", "diverged_step", "finished"]
 _FIRST_CURVES = ["run", "step", "episode_return", "episode_length", "episodes"]
@@ -16,34 +16,59 @@ _FIRST_CURVES = ["run", "step", "episode_return", "episode_length", "episodes"]
 def summary_table(plan: Plan, checkpoint: Checkpoint) -> pd.DataFrame:
     columns = pd.DataFrame([each.columns for each in plan.configurations])
     runs = columns.iloc[plan.per_run(columns.index)].reset_index(drop=True)
+    if plan.budget_changes or any(each.trained_with for each in plan.configurations):
+        runs = _with_histories(runs, histories(plan))
     runs.insert(0, "run", np.arange(len(runs)))
     runs.insert(3, "seed", plan.seeds)
+    return runs.assign(**outcomes(plan, checkpoint))
+
+
+def outcomes(plan: Plan, checkpoint: Checkpoint) -> pd.DataFrame:
     diverged = checkpoint.diverged_at > 0
-    return runs.assign(
-        steps=checkpoint.updates * plan.batch_sizes,
-        final_return=np.where(diverged, np.nan, checkpoint.final_return),
-        status=np.where(diverged, "diverged", "ok"),
-        diverged_step=pd.Series(checkpoint.diverged_at * plan.batch_sizes, dtype="Int64").where(
-            diverged
-        ),
-        finished=checkpoint.updates >= plan.budgets,
+    diverged_step = pd.Series(checkpoint.diverged_at * plan.batch_sizes, dtype="Int64")
+    return pd.DataFrame(
+        {
+            "steps": checkpoint.updates * plan.batch_sizes,
+            "final_return": np.where(diverged, np.nan, checkpoint.final_return),
+            "status": np.where(diverged, "diverged", "ok"),
+            "diverged_step": diverged_step.where(diverged),
+            "finished": checkpoint.updates >= plan.budgets,
+        }
     )
 
 
-def as_given(summary: pd.DataFrame, plan: Plan) -> pd.DataFrame:
-    """With "preset" for a value that was left to presets which differ, so that its tasks pool."""
-    for name in summary.columns.intersection(
-        list({k for x in plan.configurations for k in x.settings})
-    ):
-        is_preset = plan.per_run([not each.was_given(name) for each in plan.configurations])
-        if is_preset.any() and (summary[is_preset].groupby("algo")[name].nunique() > 1).any():
-            values = summary[name].astype(object)
-            summary = summary.assign(**{name: values.mask(is_preset & values.notna(), "preset")})
-    return summary
+def histories(plan: Plan) -> pd.DataFrame:
+    """How resumes have left each run: its budget, any earlier ones that matter, and its code."""
+    steps = plan.per_run([each.steps for each in plan.configurations]).tolist()
+    has_schedule = plan.per_run([each.has_schedule for each in plan.configurations])
+    earlier: list[tuple[int, ...]] = [()] * len(plan)
+    for change in plan.budget_changes:
+        for run in (run for run in change.runs if has_schedule[run]):
+            earlier[run], steps[run] = (*earlier[run], steps[run]), change.steps
+    code = [" ".join(each.trained_with or [each.code]) for each in plan.configurations]
+    return pd.DataFrame(
+        {
+            "budget": plan.steps,
+            "extended_from": [",".join(map(str, x)) or "none" for x in earlier],
+            "code": plan.per_run(code),
+        }
+    )
 
 
-def curves_table(checkpoint: Checkpoint) -> pd.DataFrame:
-    rows = pd.DataFrame(concatenate(checkpoint.rows))
+def _with_histories(runs: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
+    """With those of its columns that are needed to keep unlike runs apart."""
+    columns = [runs[name] for name in runs]
+    versions = history["code"].groupby(columns, dropna=False).transform(lambda x: x.factorize()[0])
+    history = history.assign(code=[f"version {number + 1}" for number in versions])
+    for name in history:
+        alike = history[name].groupby([runs[name] for name in runs], dropna=False)
+        if name in runs or alike.nunique().max() > 1:
+            runs = runs.assign(**{name: history[name]})
+    return runs
+
+
+def curves_table(parts: list[Arrays]) -> pd.DataFrame:
+    rows = pd.DataFrame(concatenate(parts))
     rows = rows.reindex(columns=_FIRST_CURVES + sorted(set(rows) - set(_FIRST_CURVES)))
     dtypes = {name: "int64" if name in ("run", "step") else "float32" for name in rows}
     return rows.astype(dtypes).sort_values(["run", "step"], ignore_index=True)
@@ -67,7 +92,8 @@ def from_csv(plan: Plan, folder: Path) -> Checkpoint:
         curves = curves.drop(columns=[name for name in curves if name.startswith("Unnamed: ")])
         by_run = curves.groupby("run")["step"].agg(["max", "nunique", "size"])
         by_run = by_run.reindex(range(len(plan)), fill_value=0)[checkpoint.updates >= plan.budgets]
-        alike = by_run["size"].groupby(plan.per_run(range(len(plan.configurations)))[by_run.index])
+        positions = plan.per_run(range(len(plan.configurations)))
+        alike = by_run["size"].groupby([positions[by_run.index], plan.budgets[by_run.index]])
         ends = (checkpoint.updates * plan.batch_sizes)[by_run.index]
         if (by_run["max"] != ends).any() or (by_run["nunique"] != alike.transform("max")).any():
             raise ValueError("rows are missing or doubled")
@@ -80,18 +106,6 @@ def from_csv(plan: Plan, folder: Path) -> Checkpoint:
         raise InputError(f"{path} cannot stand in for the folder's checkpoint: {cause}.") from error
     checkpoint.rows.append({name: curves[name].to_numpy() for name in curves})
     return checkpoint
-
-
-def combine(
-    sweeps: dict[str, tuple[pd.DataFrame, pd.DataFrame]],
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The summaries and curves of several sweeps as one, with a `folder` column."""
-    summaries, curves, first = [], [], 0
-    for name, (summary, curve) in sweeps.items():
-        summaries.append(summary.assign(run=summary["run"] + first, folder=name))
-        curves.append(curve.assign(run=curve["run"] + first))
-        first += len(summary)
-    return pd.concat(summaries, ignore_index=True), pd.concat(curves, ignore_index=True)
 
 
 def over_all_runs(runs: pd.DataFrame, curves: pd.DataFrame, y: str) -> pd.DataFrame:

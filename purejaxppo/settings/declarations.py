@@ -224,6 +224,7 @@ class RunSettings:
         choices=("task", "paper", "none"),
     )
     init_from: str | None = setting(None, "A saved policy to start from.")
+    label: str | None = setting(None, "Its name in tables, legends and compare.")
 
 
 @dataclass(frozen=True)
@@ -267,6 +268,10 @@ class RecordSettings:
     )
     keep_policies: int = setting(0, "Policies to keep per run.", at_least=0, at_most=10_000)
     tensorboard: bool = setting(False, "Write TensorBoard logs into the run folder.")
+    wandb: bool = setting(False, "Log each run to Weights & Biases.")
+    wandb_project: str | None = setting(
+        None, "Log to this project; by default to WANDB_PROJECT, or purejaxppo."
+    )
 
 
 @dataclass(frozen=True)

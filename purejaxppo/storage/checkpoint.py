@@ -48,6 +48,14 @@ class Checkpoint:
         part.rows = [rows | {"run": runs.searchsorted(rows["run"])}]
         return part
 
+    def grown_to(self, runs: int) -> "Checkpoint":
+        """With further runs, which have not started."""
+        grown = Checkpoint(runs)
+        for name in (*_OUTCOMES, "_stacks", "_places"):
+            getattr(grown, name)[: len(self.updates)] = getattr(self, name)
+        grown.rows = self.rows
+        return grown
+
     def move_to_host(self) -> None:
         """So that no device has to hold its states."""
         for stack in {id(x): x for x in self._stacks if x is not None}.values():

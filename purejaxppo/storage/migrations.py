@@ -43,7 +43,10 @@ def manifest(stored: dict[str, Any], source: Any) -> dict[str, Any]:
         cell["policy"] = _policy(cell["policy"], twins.get("network", 0))
         if cell["init_from"] is not None:  # these runs began from the policy just as it was saved
             cell["init_from"] = {"file": f"init{cell['init_from']}.safetensors", "adapt": False}
-    return stored
+    runs = list(range(sum(len(cell["seeds"]) for cell in stored["cells"])))
+    change = {"steps": stored["extended_steps"], "runs": runs, "after": [0] * len(runs)}
+    changes = [change] if change["steps"] else []
+    return stored | {"stop_steps": None, "budget_changes": changes, "settled": []}
 
 
 def policy(header: dict[str, Any], source: Any) -> dict[str, Any]:

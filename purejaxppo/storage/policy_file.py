@@ -33,7 +33,7 @@ from purejaxppo.agent.networks import (
 )
 from purejaxppo.agent.networks.own_module import OwnModule
 from purejaxppo.agent.spaces import Observations, Part, named_leaves
-from purejaxppo.errors import InputError, first_line, unknown
+from purejaxppo.errors import InputError, first_line, needing_extra, unknown
 from purejaxppo.plan import FORMAT, OwnObject, as_json
 from purejaxppo.settings.fields import as_list
 from purejaxppo.storage import migrations
@@ -62,6 +62,14 @@ class Policy(Agent):
         normalizers = (self.obs_moments is not None, self.return_moments is not None)
         description = describe(self.architecture, self.observations, self.actions, *normalizers)
         write_policy(local_path(path), description, named_leaves(self))
+
+    def export(self, path: str | os.PathLike) -> None:
+        """Write an ONNX model that takes a batch of raw observations to greedy actions."""
+        if local_path(path).suffix.lower() != ".onnx":
+            raise InputError(f"export writes ONNX, so the name must end in .onnx, unlike {path}.")
+        with needing_extra("export", "onnx"):
+            from purejaxppo.storage.onnx.export import export
+        export(self, local_path(path))
 
 
 def write_policy(path: Path, description: dict[str, Any], leaves: Arrays) -> None:

@@ -6,6 +6,7 @@ import importlib.metadata
 import os
 import platform
 import sys
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ import jax
 
 from purejaxppo.config.algorithm import read_settings
 from purejaxppo.config.expand import PER_RUN, expand
+from purejaxppo.config.growth import grown, with_code_noted
 from purejaxppo.config.restore import KEYWORDS, Restorer
 from purejaxppo.devices import hosts
 from purejaxppo.devices.compile_cache import persistent_cache
@@ -24,7 +26,6 @@ from purejaxppo.plan import Plan
 from purejaxppo.settings.declarations import (
     JobSettings,
     RecordSettings,
-    RunSettings,
     unknown_setting,
 )
 from purejaxppo.settings.fields import Linear, as_list, read_switch, settings_of
@@ -32,7 +33,7 @@ from purejaxppo.storage.checkpoint import Checkpoint
 from purejaxppo.storage.folder import Folder
 from purejaxppo.storage.policy_file import Policy
 from purejaxppo.sweep.job import Job
-from purejaxppo.sweep.live import Callback, check_tensorboard
+from purejaxppo.sweep.live import Callback, check_trackers
 from purejaxppo.system import signals
 from purejaxppo.system.collector import collecting_rarely
 from purejaxppo.system.limits import usable_cores
@@ -67,11 +68,11 @@ def run(
     dict. `dry_run` prints the plan and trains nothing. docs/settings.md lists the settings.
     """
     folder = None if out is None else Folder(out)
-    record = RecordSettings(**take(RecordSettings, settings))
+    record = RecordSettings(**_recording(settings))
 
     def prepare() -> Job:
-        check_tensorboard(record, folder)
         plan = Plan(expand({"env": env, "algo": algo, **settings}, WHOLE_SWEEP), record)
+        check_trackers(plan, folder)
         if folder is not None and hosts.is_leader():
             folder.check_unused()
         return Job(launched(plan, job_settings), None, folder, job_settings)
@@ -96,11 +97,16 @@ def resume(
     folder: str | os.PathLike,
     *,
     steps: int | float | str | None = None,
+    seeds: Any = None,
+    runs: Any = None,
     code_changed: bool = False,
     callback: Callback | None = None,
     **settings: Any,
 ) -> "Results":
-    """Go on with the sweep in `folder` from its last checkpoint. `steps` changes its budget.
+    """Go on with the sweep in `folder` from its last checkpoint.
+
+    `steps` changes its budget. `seeds` adds runs, up to that count or with those seeds. `runs`
+    limits the first to those runs, and the second to their configurations.
 
     A folder holds no code, so a sweep that used your own `env`, `algo`, `env_params`, `network` or
     `optimizer` needs them again, and so for `critic_network`, `distribution` and schedules that
@@ -113,7 +119,7 @@ def resume(
         for name, x in list(settings.items())
         if any(map(_is_function, as_list(x)))
     }
-    record = take(RecordSettings, settings)
+    record = _recording(settings)
 
     def prepare() -> Job:
         plan = place.read_plan()
@@ -121,15 +127,19 @@ def resume(
         for name in settings:
             if name in stored:
                 raise InputError(f"A resume cannot change {name}; start a new sweep for that.")
-            raise unknown_setting(name, ["steps", "code_changed", *KEYWORDS, *WHOLE_SWEEP[3:]])
+            others = ["steps", "seeds", "runs", "code_changed"]
+            raise unknown_setting(name, [*others, *KEYWORDS, *WHOLE_SWEEP[3:]])
         checkpoint = place.read_checkpoint(plan)
         if checkpoint is None and (place.path / "curves.csv").exists():
             raise InputError(f"{place.shown} holds results but no checkpoint, so it cannot go on.")
         plan = dataclasses.replace(plan, record=dataclasses.replace(plan.record, **record))
-        check_tensorboard(plan.record, place)
-        plan = plan if steps is None else _with_budget(plan, steps, checkpoint)
-        plan = Restorer(plan, own, code_changed).restored(place)
-        return Job(launched(plan, job_settings, code_changed), checkpoint, place, job_settings)
+        done = checkpoint or Checkpoint(len(plan))
+        plan = grown(plan, done, steps, seeds, runs)
+        check_trackers(plan, place)
+        done = done.grown_to(len(plan))
+        plan = with_code_noted(Restorer(plan, own, code_changed).restored(place), done)
+        plan = launched(plan, job_settings, code_changed)
+        return Job(plan, checkpoint and done, place, job_settings)
 
     with session(settings, callback) as (job_settings, held):
         _prepared(place.read_plan)
@@ -188,18 +198,9 @@ def carry_out(job: Job, open_folder: Callable[[], None], callback: Any) -> "Resu
 
 def _results(job: Job, folder: Folder | None) -> "Results":
     from purejaxppo.results.results import Results
+    from purejaxppo.results.trained import Trained
 
-    return Results.of(job.plan, job.latest(), folder, seconds=job.seconds, _kept=job.kept)
-
-
-def _with_budget(plan: Plan, steps: Any, checkpoint: Checkpoint | None) -> Plan:
-    if any("budget" in each.columns for each in plan.configurations):
-        raise InputError("steps is an axis of this sweep, so one new budget cannot stand for it.")
-    plan = dataclasses.replace(plan, extended_steps=settings_of(RunSettings)["steps"].read(steps))
-    if checkpoint is not None and (checkpoint.updates > plan.budgets).any():
-        done = (checkpoint.updates * plan.batch_sizes).max()
-        raise InputError(f"steps must be at least the {done:,} that are done.")
-    return plan
+    return Results.of(Trained(job.plan, job.latest(), folder, job.kept), job.seconds)
 
 
 def launched(plan: Plan, job: JobSettings, code_changed: bool = False) -> Plan:
@@ -213,6 +214,7 @@ def launched(plan: Plan, job: JobSettings, code_changed: bool = False) -> Plan:
             versions[package] = importlib.metadata.version(package)
     devices = chosen_devices(job.devices)
     launch = {
+        "id": uuid.uuid4().hex[:12],
         "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "versions": versions,
         "device": devices[0].device_kind,
@@ -225,6 +227,11 @@ def launched(plan: Plan, job: JobSettings, code_changed: bool = False) -> Plan:
         "code_changed": code_changed,
     }
     return dataclasses.replace(plan, launches=[*plan.launches, launch])
+
+
+def _recording(settings: dict[str, Any]) -> dict[str, Any]:
+    given = take(RecordSettings, settings)
+    return ({"wandb": True} if given.get("wandb_project") else {}) | given
 
 
 def _is_function(value: Any) -> bool:

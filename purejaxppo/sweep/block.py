@@ -56,7 +56,9 @@ class Block:
         evaluate_at, keep_at = (
             self._mark(before, n) for n in (record.evaluations, record.keep_policies)
         )
-        end = np.minimum.reduce([before.astype(np.int64) + updates, evaluate_at, keep_at])
+        horizons, until = self.plan.horizons(self.filled, before)
+        setups = setups.replace(total_updates=horizons.astype(np.int32))
+        end = np.minimum.reduce([before.astype(np.int64) + updates, evaluate_at, keep_at, until])
         stops, logged = self._stops(carry, end, evaluate_at)
 
         carry, totals = self.program.advance(setups, carry, stops, logged)

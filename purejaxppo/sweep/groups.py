@@ -42,7 +42,11 @@ def make_groups(plan: Plan, machine: Machine) -> list[Group]:
     """The largest first, so that one that is too large is refused before any has trained."""
     alike = defaultdict(list)
     for position, configuration in enumerate(plan.configurations):
-        alike[signature(configuration.setup)].append(plan.runs_of(position))
+        runs = plan.runs_of(position)
+        if len(runs := runs[plan.is_active[runs]]):
+            alike[signature(configuration.setup)].append(runs)
+    if not alike:
+        return []
     members = [(np.concatenate(runs), plan.setup(runs[0][0])) for runs in alike.values()]
     teams = machine.shared_out([(setup, len(own_runs(runs))) for runs, setup in members])
     groups = [Group(*each, team) for each, team in zip(members, teams, strict=True)]

@@ -21,8 +21,8 @@ from purejaxppo.storage.folder import Folder
 from purejaxppo.sweep.block import Block, Report, has_unlogged_updates
 from purejaxppo.sweep.final_scores import play_missing_scores
 from purejaxppo.sweep.groups import Group, check_checkpoint, check_host_memory, make_groups
-from purejaxppo.sweep.live import Callback, LiveLog
-from purejaxppo.sweep.progress import ProgressBar
+from purejaxppo.sweep.live import Callback, call_back, open_trackers
+from purejaxppo.sweep.live.progress import ProgressBar
 from purejaxppo.sweep.saver import Kept, Saver
 from purejaxppo.sweep.scheduler import OutOfMemory, Scheduler
 from purejaxppo.system import signals
@@ -42,7 +42,7 @@ class Job:
     ) -> None:
         self.plan, self.folder, self.settings = plan, folder, settings
         self.checkpoint = stored or Checkpoint(len(plan))
-        self.own_runs = hosts.own_runs(np.arange(len(plan)))
+        self.own_runs = hosts.own_runs(np.flatnonzero(plan.is_active))
         self.machine = Machine.local(settings.memory_limit, len(self.own_runs), settings.devices)
         self.waiting = deque(groups := make_groups(plan, self.machine))
         check_host_memory(plan, groups, saving=folder is not None, resuming=stored is not None)
@@ -83,14 +83,15 @@ class Job:
             work = self._work(hosts.on_all_hosts(self.compile_some))
             hosts.on_leader(open_folder)
             bar.start_training()
-            saver = Saver(written, self.plan, self.settings.checkpoint_seconds)
-            live = LiveLog(self.plan, callback if leader else None, written)
+            trackers = open_trackers(self.plan, written) if leader else []
+            saver = Saver(written, self.plan, self.settings.checkpoint_seconds, trackers)
 
             def report() -> None:
                 bar.update(self._steps_done())
                 rows, self._new_rows = concatenate(self._new_rows), []
                 self.checkpoint.rows.append(rows)
-                live.emit(rows)
+                if callback is not None and leader:
+                    call_back(callback, self.plan, rows)
 
             failure: BaseException | None = None
             try:

@@ -3,13 +3,14 @@
 import collections
 import time
 import warnings
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from purejaxppo.errors import first_line
 from purejaxppo.plan import Plan
 from purejaxppo.storage.checkpoint import Arrays, Checkpoint
 from purejaxppo.storage.folder import Folder
 from purejaxppo.storage.policy_file import write_policy
+from purejaxppo.sweep.live.tracker import Tracker
 from purejaxppo.system.files import write_csv
 
 DEFAULT_SECONDS = 10.0
@@ -21,8 +22,10 @@ Kept = dict[tuple[int, int], Arrays]  # policies, by run and step
 class Saver:
     """With no folder it saves nothing, but still says when hosts should swap their results."""
 
-    def __init__(self, folder: Folder | None, plan: Plan, seconds: float | None) -> None:
-        self.folder, self.plan, self.fixed_seconds = folder, plan, seconds
+    def __init__(
+        self, folder: Folder | None, plan: Plan, seconds: float | None, trackers: list[Tracker]
+    ) -> None:
+        self.folder, self.plan, self.fixed_seconds, self.trackers = folder, plan, seconds, trackers
         self.pool = ThreadPoolExecutor(1, "purejaxppo-save")
         self.pending: Future = self.pool.submit(lambda: None)
         self.last_began = time.monotonic()
@@ -44,8 +47,11 @@ class Saver:
         self.pending = self.pool.submit(self._save, checkpoint, kept, began)
 
     def finish(self) -> None:
+        closing = [self.pool.submit(tracker.close) for tracker in self.trackers]
         self.pool.shutdown(wait=False)
-        self.pending.result()
+        wait(closing)
+        for job in (self.pending, *closing):
+            job.result()
 
     def _save(self, checkpoint: Checkpoint, kept: Kept, began: float) -> None:
         if self.folder is not None:
@@ -59,6 +65,8 @@ class Saver:
                     "the last good checkpoint is untouched, so mend that and resume."
                 ) from error
         self.durations.append(time.monotonic() - began)
+        for tracker in self.trackers:
+            tracker.catch_up(checkpoint)
 
     def _write(self, folder: Folder, checkpoint: Checkpoint) -> None:
         """In this order, so that a kill at any point leaves nothing that a resume cannot redo."""
@@ -69,7 +77,7 @@ class Saver:
         self.unsaved = {}
         folder.write_checkpoint(checkpoint)
         try:
-            write_csv(folder.path / "curves.csv", curves_table(checkpoint))
+            write_csv(folder.path / "curves.csv", curves_table(checkpoint.rows))
             write_csv(folder.path / "summary.csv", summary_table(self.plan, checkpoint))
         except PermissionError as error:  # on Windows, while a spreadsheet has one open
             warnings.warn(

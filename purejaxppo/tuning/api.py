@@ -5,13 +5,15 @@ import importlib.util
 import os
 import shutil
 import sys
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from purejaxppo.errors import InputError
+from purejaxppo.errors import InputError, missing_extra
 from purejaxppo.results.aggregate import ScoreRanges
+from purejaxppo.results.paper_table import as_html
 from purejaxppo.results.results import Results
 from purejaxppo.settings.declarations import RecordSettings, TuneSettings
 from purejaxppo.settings.fields import is_list
@@ -36,6 +38,10 @@ class Tuning:
         best = self.trials.head().to_string(index=False)
         return f"{best}\n\nThe best, on fresh seeds:\n{self.confirmation}"
 
+    def _repr_html_(self) -> str:
+        confirmed = self.confirmation._repr_html_()
+        return f"{as_html(self.trials.head())}<p>The best, on fresh seeds:</p>{confirmed}"
+
 
 def tune(
     env: Any = None,
@@ -51,15 +57,20 @@ def tune(
     `run`. With `out`, the same call goes on where it stopped. docs/tuning.md has the rest.
     """
     if importlib.util.find_spec("optuna") is None:
-        raise InputError("tune needs the tune extra: pip install 'purejaxppo[tune]'.")
-    from purejaxppo.tuning.search import Search
-    from purejaxppo.tuning.space import Space
+        raise missing_extra("tune", "tune")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")  # of a bar that we never show
+        from purejaxppo.tuning.search import Search
+        from purejaxppo.tuning.space import Space
 
     folder = None if out is None else Folder(out)
     how = TuneSettings(**take(TuneSettings, settings))
     record = RecordSettings(**take(RecordSettings, settings))
-    if is_list(algo) or "configs" in settings or record.keep_policies or record.tensorboard:
-        raise InputError("tune takes one algorithm, and no configs, keep_policies or tensorboard.")
+    is_tracked = record.tensorboard or record.wandb
+    if is_list(algo) or "configs" in settings or record.keep_policies or is_tracked:
+        raise InputError(
+            "tune takes one algorithm, and no configs, keep_policies, tensorboard or wandb."
+        )
     if how.score == "eval_return" and not record.evaluations:
         record = dataclasses.replace(record, evaluations=1)
 

@@ -82,8 +82,7 @@ class Trials:
             for trial, score in zip(going.tolist(), scores.tolist(), strict=True):
                 outcomes[trial] = Outcome(steps, score)
             kept = np.sort(np.argsort(-scores, kind="stable")[: -(-len(going) // 2)])
-            assert results._checkpoint is not None
-            going, checkpoint = going[kept], results._checkpoint.of_runs(runs[kept].ravel())
+            going, checkpoint = going[kept], results._sweeps[0].latest.of_runs(runs[kept].ravel())
         return [outcomes[trial] for trial in range(len(batch))]
 
     def confirm(self, settings: dict[str, Any], folder: Folder | None) -> Results:

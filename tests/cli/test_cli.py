@@ -57,6 +57,16 @@ def test_a_whole_session(cli, tmp_path):
     cli("plot a --x gamma")
     assert (tmp_path / "both.svg").exists() and (tmp_path / "a/final_return_by_gamma.png").exists()
 
+    cli("resume a --seeds 2")
+    assert pp.load("a").summary.seed.tolist() == [0, 0, 1, 1]
+    table = cli(f"table a {default} --labels Old New --score kl --lower-is-better")
+    assert table.startswith("| Task | Old, gamma=0.9 | Old, gamma=0.99 | New |")
+    cli("table a --out t.tex")
+    assert (tmp_path / "t.tex").read_text().startswith(r"\begin{tabular}")
+    cli("plot a --kind profile --size 4 3 --score-ranges CartPole-v1=0,500 --lines ppo-clip")
+    assert (tmp_path / "a/profile.png").exists()
+    assert "There is no run 9" in cli("render a --run 9", 2)
+
 
 def test_list_shows_environments_and_defaults(cli):
     out = cli("list")

@@ -173,3 +173,36 @@ def test_arguments_mean_what_they_seem_to_or_are_refused():
         aggregate.across_tasks(summary, {"a": 20})
     with pytest.raises(InputError, match="an algorithm or a dict"):
         results.compare(0, 1)
+
+
+def test_the_mean_and_the_median_over_tasks_have_scipy_s_intervals():
+    rng = np.random.default_rng(0)
+    tasks = [rng.normal(centre, 1, size) for centre, size in [(0, 8), (1, 12), (5, 20)]]
+    for ours, reduce in [(stats.mean, np.mean), (stats.median, np.median)]:
+
+        def by_hand(*samples, reduce=reduce):
+            return reduce([sample.mean() for sample in samples])
+
+        how = {"method": "percentile", "n_resamples": 3000, "random_state": 1}
+        interval = scipy.stats.bootstrap(tasks, by_hand, **how).confidence_interval
+        assert ours(*tasks).value == pytest.approx(by_hand(*tasks))
+        assert ours(*tasks)[1:] == pytest.approx(tuple(interval), abs=0.06)
+
+
+def test_any_column_is_a_score_at_the_end_or_over_the_whole_curve():
+    summary = pd.DataFrame({"run": [0, 1], "status": "ok", "finished": True})
+    curves = pd.DataFrame({"run": np.repeat([0, 1], 20), "step": np.tile(np.arange(1, 21), 2)})
+    curves["cost"] = curves.step.mask((curves.run == 1) & (curves.step > 4))
+    assert aggregate.with_score(summary, curves, "cost").final_return.tolist() == [19.5, 4]
+    assert aggregate.with_score(summary, curves, "mean_cost").final_return.tolist() == [10.5, 3.7]
+    with pytest.raises(InputError, match="the nearest is 'cost'"):
+        aggregate.with_score(summary, curves, "costs")
+
+
+def test_where_lower_is_better_a_diverged_run_still_ranks_last(summary):
+    table = aggregate.per_task(summary, sign=-1)
+    assert table.iqm.tolist() == [1, 9, np.inf, 300] and (table.low <= table.high).all()
+    assert aggregate.compare(summary, "x", "y", sign=-1)["probability"] == (1 + 0.25) / 2
+    assert aggregate.across_tasks(summary[:4], {"a": (0, 10)}, -1).iqm.tolist() == pytest.approx(
+        [0.9, 0.1]
+    )

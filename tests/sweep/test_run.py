@@ -279,18 +279,6 @@ def test_the_caller_s_matmul_precision_reaches_the_compiled_program():
     assert results.manifest["launches"][0]["matmul_precision"] == "highest"
 
 
-@pytest.mark.slow
-def test_tensorboard_reads_our_logs(tmp_path):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    results = run(seeds=2, out=tmp_path, tensorboard=True)
-    events = EventAccumulator(str(next(tmp_path.glob("tensorboard/1,*")))).Reload().Scalars("kl")
-    own = results.curves[results.curves.run == 1]
-    assert [(event.step, event.value) for event in events] == list(
-        zip(own.step, own.kl, strict=True)
-    )
-
-
 class Improving(Constant):
     """An episode ends at the first wrong action, so a good policy's episodes outlast training."""
 

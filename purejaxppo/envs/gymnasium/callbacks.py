@@ -23,6 +23,10 @@ def number_of(recipe: Recipe) -> int:
     return number
 
 
+def recipe(number: int) -> Recipe:
+    return _recipes[number]
+
+
 def reset(recipes: np.ndarray, seeds: np.ndarray) -> list[np.ndarray]:
     batch, rows = _started(recipes, seeds, [[]] * len(seeds))
     pool.put(_key(recipes, seeds), batch)

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from purejaxppo.errors import InputError, first_line, unknown
+from purejaxppo.errors import missing_extra, unknown
 from purejaxppo.settings.presets import is_atari
 
 PREFIX = "gymnasium/"
@@ -28,10 +28,7 @@ def spec_of(env_id: str) -> EnvSpec:
         constructor(spec := gymnasium.spec(name))
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         extra = "mujoco" if re.search("mujoco", str(error), re.IGNORECASE) else "gymnasium"
-        raise InputError(
-            f"{env_id} needs the {extra} extra ({first_line(error)}): "
-            f"pip install 'purejaxppo[{extra}]'."
-        ) from error
+        raise missing_extra(env_id, extra, error) from error
     return spec
 
 

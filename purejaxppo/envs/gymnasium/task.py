@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import cloudpickle
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,12 +17,13 @@ from purejaxppo.agent.actions import Actions
 from purejaxppo.agent.spaces import Observations, Part
 from purejaxppo.backend.branching import where_rows
 from purejaxppo.backend.platform import on_cpu
-from purejaxppo.envs.gymnasium import callbacks
+from purejaxppo.envs.gymnasium import callbacks, registry
 from purejaxppo.envs.gymnasium.pool import pool
 from purejaxppo.envs.gymnasium.probe import Probe
 from purejaxppo.envs.gymnasium.simulators import Recipe, row_type
 from purejaxppo.envs.spaces import any_action, check_mask, named_spaces, simple_spaces
 from purejaxppo.envs.task import Step
+from purejaxppo.errors import InputError
 from purejaxppo.tracing.fingerprint import Fingerprint, digest
 
 _HISTORY_WITH_NO_LIMIT = 4096  # steps
@@ -65,6 +68,17 @@ class GymnasiumTask:
     def params_for(self, make: bytes) -> np.int32:
         space = _unbounded(self.probe.observation_space)
         return np.int32(callbacks.number_of(Recipe(make, space, self._row, self.probe.info_names)))
+
+    def drawable(self, params: Any) -> gymnasium.Env:
+        """One of its environments, in this process, whose `render` gives pixels."""
+        make = cloudpickle.loads(callbacks.recipe(int(params)).make)
+        takes_mode = "render_mode" in registry.keywords(make.args[0])[0]
+        env = make(**{"render_mode": "rgb_array"} if takes_mode else {})
+        if type(env.unwrapped).render is gymnasium.Env.render:
+            env.close()
+            raise InputError(f"{self.name} cannot draw itself; give it a render method.")
+        env.unwrapped.render_mode = "rgb_array"
+        return env
 
     def declared_observations(self, params: Any) -> dict[str, Any]:
         return {

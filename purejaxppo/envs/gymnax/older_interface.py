@@ -71,7 +71,7 @@ def inherits_limit(params: Any) -> bool:
 
 def with_six_values(env: Any, params: Any, action: Any) -> Any:
     """`env`, which has a `step` of its own, as gymnax 1.1 would have it."""
-    *wrappers, core = _layers(env)
+    *wrappers, core = layers(env)
     if any(type(wrapper).__name__ == "VecEnv" for wrapper in wrappers):
         raise InputError(
             "Leave out VecEnv and the NormalizeVec wrappers: num_envs, normalize_obs and "
@@ -220,10 +220,11 @@ def _has_limit(params: Any) -> bool:
     return getattr(params, LIMIT, None) is not None
 
 
-def _layers(env: Any) -> list[Any]:
+def layers(env: Any) -> list[Any]:
+    """Its wrappers, from the outside in, and then the environment itself."""
     inner = getattr(env, "__dict__", {}).get("_env")
     is_wrapper = hasattr(inner, "action_space") and not is_made_of_parts(env)
-    return [env, *(_layers(inner) if is_wrapper else [])]
+    return [env, *(layers(inner) if is_wrapper else [])]
 
 
 def _overrides(env: Any, method: str) -> bool:

@@ -104,6 +104,10 @@ class GymnaxTask:
         step = self.step_one.trace(key, self._layout.state, action, params)
         return self.reset_one.trace(key, params).jaxpr.jaxpr, step.jaxpr.jaxpr
 
+    def as_given(self, params: Any) -> Any:
+        """The loop's `params`, as the environment's own methods take them."""
+        return restored(params, self._forms)
+
     def declared_observations(self, params: Any) -> dict[str, Any] | None:
         with self._own_code("observation_space"), suppress(AttributeError, NotImplementedError):
             return named_spaces(self.env.observation_space(params))
@@ -140,14 +144,14 @@ class GymnaxTask:
     def _raw_reset(self, key: Array, params: Any) -> tuple[Any, Any]:
         method = "reset_env" if self.by_parts else "reset"
         with self._own_code(method):
-            result = getattr(self.env, method)(key, restored(params, self._forms))
+            result = getattr(self.env, method)(key, self.as_given(params))
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError(f"{self.name}.{method} must return (obs, state).")
         return _as_arrays(f"{self.name}.{method}", *result)
 
     def _raw_step(self, key: Array, state: Any, action: Array, params: Any) -> Step:
         method = "step_env" if self.by_parts else "step"
-        params = restored(params, self._forms)
+        params = self.as_given(params)
         with self._own_code(method):
             result = self._step(key, state, action, params)
         count = len(result) if isinstance(result, tuple) else 0

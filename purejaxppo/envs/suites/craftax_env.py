@@ -1,7 +1,11 @@
 """Craftax, with gymnax's interface: its one `done` flag is told apart into the two."""
 
+import functools
+import importlib
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from craftax.craftax_env import make_craftax_env_from_name
 from gymnax.environments import environment, spaces
@@ -38,8 +42,16 @@ class Craftax(environment.Environment):
     def is_truncated(self, state: Any, params: Any) -> Array:
         return state.timestep >= params.max_timesteps
 
+    def render(self, state: Any, params: Any) -> Array:
+        return _renderer(type(self.game).__module__.rsplit(".", 2)[0])(state).astype(jnp.uint8)
+
     def action_space(self, params: Any = None) -> spaces.Discrete:
         return spaces.Discrete(self.game.num_actions)
 
     def observation_space(self, params: Any) -> spaces.Box:
         return spaces.Box(-jnp.inf, jnp.inf, self.game.observation_space(params).shape)
+
+
+@functools.cache
+def _renderer(package: str) -> Callable:
+    return jax.jit(importlib.import_module(f"{package}.renderer").make_craftax_pixel_renderer(16))

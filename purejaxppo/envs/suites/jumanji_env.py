@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import importlib
 import math
 from typing import Any
 
@@ -56,6 +57,11 @@ class Jumanji(environment.Environment):
 
     def is_truncated(self, state: Any, params: Any) -> Any:
         return bool(self.time_limit) and state.step_count >= self.time_limit
+
+    def render(self, state: Any, params: Any) -> Any:
+        """Its viewers draw on a figure of pyplot's, and only some return what they drew."""
+        self.task.render(state)
+        return importlib.import_module("matplotlib.pyplot").gcf()
 
     def action_space(self, params: Any = None) -> Any:
         if self.is_one_choice:

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import navix
 from gymnax.environments import environment, spaces
 from jax import Array
+
+_pixels = jax.jit(navix.observations.rgb)
 
 
 def ids() -> list[str]:
@@ -39,6 +42,9 @@ class Navix(environment.Environment):
 
     def is_truncated(self, state: Any, params: Any) -> Array:
         return state.t >= self.world.max_steps
+
+    def render(self, state: Any, params: Any) -> Array:
+        return _pixels(state.state)
 
     def action_space(self, params: Any = None) -> spaces.Discrete:
         return spaces.Discrete(len(self.world.action_set))

@@ -34,6 +34,9 @@ class Pgx(environment.Environment):
     def is_truncated(self, state: Any, params: Any) -> Array:
         return state.truncated
 
+    def render(self, state: Any, params: Any) -> str:
+        return state.to_svg()
+
     def action_space(self, params: Any = None) -> spaces.Discrete:
         return spaces.Discrete(self.game.num_actions)
 

@@ -1,0 +1,1 @@
+"""A policy as an ONNX file, translated from the program that `act` traces to."""
