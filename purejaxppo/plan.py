@@ -8,13 +8,15 @@ later come in a copy of their configuration at the end, so that no run's number 
 import dataclasses
 import functools
 import json
+import numbers
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from purejaxppo.settings.declarations import RecordSettings
-from purejaxppo.settings.fields import Linear
+from purejaxppo.errors import InputError
+from purejaxppo.settings.declarations import ALGORITHM_SETTINGS, RecordSettings, updates_in
+from purejaxppo.settings.fields import Linear, settings_of
 
 if TYPE_CHECKING:  # reading a folder's tables needs no JAX
     from purejaxppo.agent.agent import Agent
@@ -84,13 +86,21 @@ class Configuration:
     def has_schedule(self) -> bool:
         """Whether the budget can have an effect on an update."""
         is_linear = (str(x).startswith("linear:") for x in self.settings.values())
-        return bool(self.settings["anneal_lr"] or self.own.keys() - _ENV or any(is_linear))
+        return bool(self.settings.get("anneal_lr") or self.own.keys() - _ENV or any(is_linear))
 
     def was_given(self, name: str) -> bool:
         return self.given is None or name in self.given
 
     def updates(self, steps: Any) -> int:
-        return -(-int(steps) // self.batch_size)
+        return updates_in(int(steps), self.batch_size)
+
+    def identity(self, sweep: str) -> str:
+        """All but its budget and its code. A start that has no digest is known only to `sweep`."""
+        settings = {k: x for k, x in as_json(self.settings).items() if x != DEFAULTS.get(k, OBJECT)}
+        own = {keyword: x.name for keyword, x in self.own.items()}
+        start = self.init_from and (self.init_from.file, self.init_from.adapt or sweep)
+        parts = [self.env_id, self.algo, settings, as_json(self.env_params), own, start]
+        return json.dumps(json.loads(json.dumps(parts), parse_int=_as_real), sort_keys=True)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -142,7 +152,7 @@ class Plan:
     @functools.cached_property
     def budgets(self) -> np.ndarray:
         """In updates."""
-        return -(-self.steps // self.batch_sizes)
+        return updates_in(self.steps, self.batch_sizes)
 
     @functools.cached_property
     def steps(self) -> np.ndarray:
@@ -163,7 +173,7 @@ class Plan:
         """
         horizons, until = self._first_budgets[runs], self.budgets[runs]
         for change, after in zip(self.budget_changes, self._changed_after, strict=True):
-            budgets, after = -(-change.steps // self.batch_sizes[runs]), after[runs]
+            budgets, after = updates_in(change.steps, self.batch_sizes[runs]), after[runs]
             horizons = np.where(after <= updates, budgets, horizons)
             until = np.where(after > updates, np.minimum(until, after), until)
         return horizons, until
@@ -211,6 +221,12 @@ def as_json(value: Any) -> Any:
     return json.loads(json.dumps(value, default=_plain, skipkeys=True))
 
 
+def check_run(run: Any, count: int) -> int:
+    if not isinstance(run, numbers.Integral) or not 0 <= int(run) < count:
+        raise InputError(f"There is no run {run!r}; they go from 0 to {count - 1}.")
+    return int(run)
+
+
 def holds_code(value: Any) -> bool:
     return OBJECT in json.dumps(as_json(value))
 
@@ -227,3 +243,16 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Linear):
         return str(value)
     return value.tolist() if hasattr(value, "tolist") else OBJECT
+
+
+def _as_real(digits: str) -> Any:
+    """So that 10 and 10.0 are written alike."""
+    return float(digits) if len(digits) < 16 else int(digits)
+
+
+# A plan lacks the settings that were idle, or that its release did not have yet.
+DEFAULTS = {
+    name: as_json(setting.default)
+    for owner in reversed(ALGORITHM_SETTINGS.values())
+    for name, setting in settings_of(owner).items()
+}

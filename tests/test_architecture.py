@@ -117,3 +117,12 @@ def test_links_lead_to_files_and_to_the_functions_they_name(page):
 def test_the_whole_programs_in_the_docs_run(page):
     text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
     assert python(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0]).strip()
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs(tmp_path):
+    text = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    printed = python("\n".join(["import os, sys; os.chdir(sys.argv[1])", *blocks]), tmp_path)
+    assert "'probability'" in printed and "Rollback" in (tmp_path / "scores.tex").read_text()
+    assert {path.suffix for path in tmp_path.glob("*.*")} == {".pdf", ".tex", ".gif", ".onnx"}

@@ -102,7 +102,15 @@ def test_a_task_replaces_only_its_own_rows(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_tuning_script_runs(tmp_path):
+@pytest.mark.parametrize(
+    ("script", "table", "column"),
+    [
+        ("presets.tune", "tuning-ppo-clip", "score"),
+        ("safeguards", "safeguards", "median"),
+        ("gymnasium_tasks", "scores", "final_return"),
+    ],
+)
+def test_each_other_experiment_writes_its_table(tmp_path, script, table, column):
     flags = ["--quick", "--out", tmp_path, "--runs", tmp_path / "runs"]
-    subprocess.run([sys.executable, "-m", "experiments.presets.tune", *flags], cwd=ROOT, check=True)
-    assert pd.read_csv(tmp_path / "tuning-ppo-clip.csv").score.notna().all()
+    subprocess.run([sys.executable, "-m", f"experiments.{script}", *flags], cwd=ROOT, check=True)
+    assert np.isfinite(pd.read_csv(tmp_path / f"{table}.csv")[column]).all()

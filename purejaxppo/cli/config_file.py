@@ -1,4 +1,4 @@
-"""Reads a sweep from a TOML file, and lays the command line's flags over it."""
+"""Reads and writes a sweep as a TOML file, and lays the command line's flags over it."""
 
 import json
 import tomllib
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from purejaxppo.errors import InputError, first_line
+from purejaxppo.system.files import replacing
 
 MAX_BYTES = 20_000_000
 
@@ -35,6 +36,20 @@ def read_config(path: str) -> dict[str, Any]:
                 f"In {path}, a backslash garbles {name}; put the path in single quotes."
             )
     return settings
+
+
+def write_config(path: Path, settings: dict[str, Any]) -> None:
+    def as_toml(value: Any) -> str:
+        if isinstance(value, dict):
+            return f"{{{', '.join(f'{as_toml(k)} = {as_toml(x)}' for k, x in value.items())}}}"
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(as_toml, value))}]"
+        if isinstance(value, float):
+            return repr(value)
+        return json.dumps("none" if value is None else value, ensure_ascii=False, default=str)
+
+    with replacing(path) as scratch:
+        scratch.write_text("".join(f"{k} = {as_toml(x)}\n" for k, x in settings.items()), "utf-8")
 
 
 def with_flags(settings: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:

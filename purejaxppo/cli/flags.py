@@ -12,6 +12,7 @@ from purejaxppo.errors import InputError, unknown
 from purejaxppo.settings.declarations import (
     ALGORITHM_SETTINGS,
     LIST_SETTINGS,
+    OWN_PARTS,
     JobSettings,
     RecordSettings,
     RunSettings,
@@ -29,6 +30,7 @@ COMMANDS = {
     "plot": "Draw learning curves, a score against swept settings, or scores over all tasks.",
     "table": "Print tasks by configurations, as Markdown or LaTeX.",
     "render": "Write a GIF or MP4 of a run's policy playing an episode.",
+    "export": "Write a policy as an ONNX model.",
     "check": "Play an environment at random, and say what is wrong with it.",
     "list": "List the environments, the algorithms and their defaults.",
 }
@@ -55,6 +57,10 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     _resume_flags(parsers["resume"])
     _playing_flags(parsers["eval"], parsers["render"])
     _report_flags(parsers["plot"], parsers["table"])
+    parsers["export"].add_argument("source", help="A run folder or a policy file.")
+    parsers["export"].add_argument("--run", help="Of a folder: its number in summary.csv. (0)")
+    parsers["export"].add_argument("--out", required=True, metavar="FILE", help="An .onnx file.")
+    _own_flags(parsers["export"], OWN_PARTS, several=False)
     parsers["check"].add_argument("--env", required=True, help="An id, or module:Class.")
     _env_params_flag(parsers["check"])
     if not argv or argv[0] in ("-h", "--help"):
@@ -165,8 +171,7 @@ def _playing_flags(evaluate: Parser, render: Parser) -> None:
     render.add_argument("--max-steps", help="Cut a longer episode off here. (3000)")
     render.add_argument("--fps", help="Steps shown in a second. (the task's own)")
     render.add_argument("--out", metavar="FILE", help="A .gif or .mp4. (in the first folder)")
-    networks = ("network", "critic_network", "distribution")
-    for command, own in ((evaluate, networks), (render, ("env", *networks))):
+    for command, own in ((evaluate, OWN_PARTS), (render, ("env", *OWN_PARTS))):
         command.add_argument("--sample", action="store_true", help="Sample actions; not greedy.")
         command.add_argument("--seed", help="Seeds the episodes. (0)")
         _own_flags(command, own, several=False)
@@ -235,12 +240,12 @@ def _read(command: str, name: str, value: Any) -> Any:
         return _read_named(value, "--env-params takes NAME=VALUE")
     if name == "score_ranges":
         return _read_named(value, "--score-ranges takes TASK=LOW,HIGH")
-    if command in ("plot", "table", "render"):
+    if command in ("plot", "table", "render", "export"):
         return read_number(name, value, int) if name == "run" else value
     if name == "algo":
         for algo in set(value) - set(ALGORITHM_SETTINGS):
             if not is_import(algo):
-                raise unknown("algorithm", algo, ALGORITHM_SETTINGS)
+                raise unknown("algorithm", algo, [*ALGORITHM_SETTINGS, "module:Class"])
     declared = {name: next(iter(by.values())) for name, by in algorithm_settings().items()}
     for owner in (TuneSettings, SeedSettings, RunSettings, RecordSettings, JobSettings):
         declared |= settings_of(owner)

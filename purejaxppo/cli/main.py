@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import purejaxppo
 from purejaxppo.cli import flags, reports
-from purejaxppo.cli.config_file import read_config, with_flags
+from purejaxppo.cli.config_file import read_config, with_flags, write_config
 from purejaxppo.cli.imports import IMPORTABLE, is_import, with_objects
 from purejaxppo.errors import InputError
 from purejaxppo.settings.fields import as_list, read_switch
+from purejaxppo.system.files import local_path
 
 if TYPE_CHECKING:
     from purejaxppo.results.results import Results
@@ -34,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command, given = flags.parse(sys.argv[1:] if argv is None else argv)
         commands: Any = {"train": train, "resume": resume, "tune": tune, "list": list_choices}
         commands |= {"check": check, "eval": reports.evaluate, "plot": reports.plot}
-        commands |= {"table": reports.table, "render": reports.render}
+        commands |= {"table": reports.table, "render": reports.render, "export": reports.export}
         return commands[command](**given) or 0
     except BrokenPipeError:  # piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -60,18 +61,25 @@ def tune(config: str | None = None, **given: Any) -> None:
     if len(algos := as_list(settings.get("algo"))) == 1:
         settings["algo"] = algos[0]
     try:
-        tuning = purejaxppo.tune(**with_objects(settings))
+        tuning = purejaxppo.tune(**(objects := with_objects(settings)))
     except (KeyboardInterrupt, SystemExit):
         where = shlex.quote(settings["out"])
         print(f"Stopped. To go on, give the same command with --out {where}", file=sys.stderr)
         raise
     print(f"The best trials:\n{tuning.trials.head().to_string(index=False)}\n")
     reports.print_table(tuning.confirmation.aggregate(), "Final return of the best, on fresh seeds")
-    found = tuning.trials.head(1).drop(columns=["trial", "score", "steps"]).to_dict("records")[0]
-    words = [
-        x for name, value in found.items() for x in (f"--{name.replace('_', '-')}", str(value))
-    ]
-    print(f"Its settings: {shlex.join(words)}\nResults: {settings['out']}")
+    found = {
+        name: _as_given(settings[name], objects[name], tuning.settings[name])
+        for name in tuning.trials.columns.drop(["trial", "score", "steps"])
+    }
+    fixed = {name: x for name, x in settings.items() if name in tuning.settings}
+    write_config(path := local_path(settings["out"]) / "best.toml", fixed | found)
+    print(f"To train with its settings: purejaxppo train --config {shlex.quote(str(path))}")
+
+
+def _as_given(typed: Any, objects: Any, chosen: Any) -> Any:
+    """A choice among objects is written as the name that it was imported by."""
+    return typed[objects.index(chosen)] if isinstance(typed, list) else chosen
 
 
 def resume(folder: str, plot: bool = False, **given: Any) -> None:

@@ -31,7 +31,8 @@ def evaluate(
     if len(sources) == 1 and local_path(source := sources[0]).is_file():
         from purejaxppo.config.configure import make_setup
         from purejaxppo.results.scoring import mean_returns
-        from purejaxppo.storage.policy_file import OWN_PARTS, load_policy
+        from purejaxppo.settings.declarations import OWN_PARTS
+        from purejaxppo.storage.policy_file import load_policy
 
         policy = load_policy(
             source, **{k: x for k, x in own.items() if k in (*OWN_PARTS, "code_changed")}
@@ -94,6 +95,15 @@ def render(
 ) -> None:
     path, results = out or Path(folders[0]) / f"run{run}.gif", purejaxppo.load(folders)
     print(f"Video: {results.render(run, path, greedy=not sample, **with_objects(given))}")
+
+
+def export(source: str, out: str, run: int = 0, **given: Any) -> None:
+    own = with_objects(given)
+    if local_path(source).is_file():
+        purejaxppo.load_policy(source, **own).export(out)
+    else:
+        purejaxppo.load(source).policy(run, **own).export(out)
+    print(f"Model: {out}")
 
 
 def print_table(table: "pd.DataFrame", title: str) -> None:

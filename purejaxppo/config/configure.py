@@ -28,12 +28,12 @@ from purejaxppo.envs import params as env_params
 from purejaxppo.envs.check import refuse_if_wrong
 from purejaxppo.envs.registry import source_of
 from purejaxppo.envs.source import Source
-from purejaxppo.errors import InputError, unknown
+from purejaxppo.errors import unknown
 from purejaxppo.maths.randomness import keys_as_data
 from purejaxppo.plan import Configuration, Start
-from purejaxppo.settings.declarations import MAX_UPDATES, RunSettings
+from purejaxppo.settings.declarations import OWN_PARTS, RunSettings, check_budget, updates_in
 from purejaxppo.settings.fields import Linear, settings_of
-from purejaxppo.storage.policy_file import OWN_PARTS, describe, load_policy
+from purejaxppo.storage.policy_file import describe, load_policy
 from purejaxppo.tracing.fingerprint import digest
 from purejaxppo.tracing.jit_cache import signature
 from purejaxppo.training.loop import Setup
@@ -142,10 +142,7 @@ class Configurer:
             for name in OWN_PARTS
             if not isinstance(x := getattr(algo, name), str | None)
         }
-        updates = -(-steps // algo.batch_size)  # the one rule for budgets: round up
-        if updates > MAX_UPDATES:
-            most = MAX_UPDATES * algo.batch_size
-            raise InputError(f"steps must be at most {most:,} with this batch, not {steps:,}.")
+        check_budget(steps, algo.batch_size)
         return Setup(
             task=task,
             architecture=self._once(shape, architecture.suited_to, observations),
@@ -153,7 +150,7 @@ class Configurer:
             actions=actions,
             env_params=arrays,
             algo=jax.tree.map(_in_32_bits, algo.replace(**names, **functions)),
-            total_updates=np.int32(updates),  # type: ignore[arg-type]
+            total_updates=np.int32(updates_in(steps, algo.batch_size)),  # type: ignore[arg-type]
             init_from=None,
         )
 

@@ -1,6 +1,7 @@
 """Gives a stored sweep more seeds, or some of its runs another budget."""
 
 import dataclasses
+import itertools
 import json
 from collections import defaultdict
 from typing import Any
@@ -9,8 +10,14 @@ import numpy as np
 
 from purejaxppo.config.expand import read_seeds
 from purejaxppo.errors import InputError
-from purejaxppo.plan import BudgetChange, Plan
-from purejaxppo.settings.declarations import MAX_RUNS, MAX_UPDATES, RunSettings, SeedSettings
+from purejaxppo.plan import BudgetChange, Plan, check_run
+from purejaxppo.settings.declarations import (
+    MAX_RUNS,
+    RunSettings,
+    SeedSettings,
+    check_budget,
+    updates_in,
+)
 from purejaxppo.settings.fields import as_list, is_list, read_number, settings_of
 from purejaxppo.storage.checkpoint import Checkpoint
 
@@ -33,14 +40,21 @@ def grown(plan: Plan, done: Checkpoint, steps: Any, seeds: Any, runs: Any) -> Pl
 
 def with_code_noted(plan: Plan, done: Checkpoint) -> Plan:
     """Where the user's code has changed, runs that go on must not pool with those that ended."""
-    configurations = []
-    for position, each in enumerate(plan.configurations):
-        runs, history = plan.runs_of(position), each.trained_with
-        if not done.updates[runs].any():
-            history = []
-        elif history and history[-1] != each.code and (done.updates < plan.budgets)[runs].any():
-            history = [*history, each.code]
-        configurations.append(dataclasses.replace(each, trained_with=history))
+    has_started, goes_on = (done.updates > 0).tolist(), (done.updates < plan.budgets).tolist()
+
+    def history(run: int) -> list[str]:
+        each = plan.configuration(run)
+        if not (each.trained_with and has_started[run]):
+            return []
+        return each.trained_with + [each.code] * (
+            goes_on[run] and each.trained_with[-1] != each.code
+        )
+
+    configurations = [
+        dataclasses.replace(each, trained_with=code, seeds=plan.seeds[list(runs)].tolist())
+        for position, each in enumerate(plan.configurations)
+        for code, runs in itertools.groupby(plan.runs_of(position).tolist(), history)
+    ]
     return dataclasses.replace(plan, configurations=configurations)
 
 
@@ -48,16 +62,13 @@ def _read_runs(runs: Any, count: int) -> np.ndarray:
     numbers = [read_number("runs", run, int) for run in as_list(runs)]
     if not numbers:
         raise InputError("runs is an empty list; give it at least one run's number.")
-    for run in (run for run in numbers if not 0 <= run < count):
-        raise InputError(f"There is no run {run}; they go from 0 to {count - 1}.")
-    return np.unique(numbers)
+    return np.unique([check_run(run, count) for run in numbers])
 
 
 def _with_budget(plan: Plan, done: Checkpoint, steps: Any, runs: np.ndarray) -> Plan:
     steps, batch_sizes = settings_of(RunSettings)["steps"].read(steps), plan.batch_sizes[runs]
-    if steps > (most := MAX_UPDATES * int(batch_sizes.min())):
-        raise InputError(f"steps must be at most {most:,} with this batch, not {steps:,}.")
-    budgets = -(-steps // batch_sizes)
+    check_budget(steps, int(batch_sizes.min()))
+    budgets = updates_in(steps, batch_sizes)
     if (done.updates[runs] > budgets).any():
         most = (done.updates[runs] * batch_sizes).max()
         raise InputError(f"steps must be at least the {most:,} that are done.")

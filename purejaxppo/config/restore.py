@@ -16,10 +16,10 @@ from purejaxppo.envs.params import accepts, flatten
 from purejaxppo.errors import InputError
 from purejaxppo.maths.randomness import keys_as_data
 from purejaxppo.plan import Configuration, OwnObject, Plan, holds_code, same
+from purejaxppo.settings.declarations import OWN_PARTS
 from purejaxppo.settings.fields import Linear, Setting, as_list
 from purejaxppo.storage import migrations
 from purejaxppo.storage.folder import Folder
-from purejaxppo.storage.policy_file import OWN_PARTS
 from purejaxppo.storage.recognition import pick, short
 
 KEYWORDS = ("env", "env_params", *OWN_PARTS, "algo", "optimizer")
@@ -100,7 +100,7 @@ class Restorer:
             for name in ("given", "preset", "init_from", "trained_with", "seeds", "columns")
         }
         is_known = all(each.fingerprint for each in stored.own.values())
-        if is_known and now.code != stored.code:
+        if (is_known or self.code_changed) and now.code != stored.code:
             kept["trained_with"] = stored.trained_with or [stored.code]
         return dataclasses.replace(now, **kept)
 

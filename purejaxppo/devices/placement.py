@@ -23,7 +23,8 @@ _CPU_SPLIT_FROM = 500_000  # bytes of a minibatch from which XLA splits its prod
 _FEW_CLIENTS, _MOST_CLIENTS = 4, 16  # each adds a third of a second before training starts
 _LONG_UPDATE = 2048  # rows over all epochs; a shorter one gains too little from a client
 _MOST_ON_TWO_CORES = 5e9  # numbers computed in an update, which take a few seconds at most
-OPTIMIZATION_LEVEL = 1  # runs as fast as XLA's default, and compiles a fifth sooner
+# It compiles a little sooner than XLA's default of 3. At 1, LLVM aborts on some shapes.
+OPTIMIZATION_LEVEL = 2
 
 Options = tuple[tuple[str, Any], ...]
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from purejaxppo.config.columns import Labels
 from purejaxppo.errors import InputError, unknown
 from purejaxppo.results import stats
 from purejaxppo.results.names import (
@@ -73,9 +74,7 @@ def per_task(summary: pd.DataFrame, sign: int = 1, by: list[str] | None = None) 
     by = setting_columns(summary) if by is None else by
     groups, scores = positions(summary, by), ranked_scores(summary, sign)
     iqm, *ends = sign * np.transpose([stats.iqm(scores[rows]) for rows in groups])
-    table = summary[by].iloc[[rows[0] for rows in groups]].reset_index(drop=True)
-    counted = pd.DataFrame(_flags(summary)).groupby(group_numbers(summary, by)).sum()
-    return table.assign(iqm=iqm, low=ends[sign < 0], high=ends[sign > 0], **counted)
+    return _by_group(summary, by, iqm=iqm, low=ends[sign < 0], high=ends[sign > 0])
 
 
 def best(summary: pd.DataFrame, sign: int = 1) -> pd.DataFrame:
@@ -110,10 +109,8 @@ def across_tasks(summary: pd.DataFrame, ranges: ScoreRanges | None, sign: int = 
     scores, by = scaled_scores(summary, ranges, sign), method_columns(summary)
     tasks, groups = group_numbers(summary, task_columns(summary)), positions(summary, by)
     iqm, low, high = np.transpose([stats.iqm(*strata(scores[x], tasks[x])) for x in groups])
-    table = summary[by].iloc[[rows[0] for rows in groups]].reset_index(drop=True)
-    counted = pd.DataFrame(_flags(summary)).groupby(group_numbers(summary, by)).sum()
     covered = [len(set(tasks[rows])) for rows in groups]
-    return table.assign(iqm=iqm, low=low, high=high, tasks=covered, **counted)
+    return _by_group(summary, by, iqm=iqm, low=low, high=high, tasks=covered)
 
 
 def compare(summary: pd.DataFrame, first: Any, second: Any, sign: int = 1) -> dict[str, float]:
@@ -125,7 +122,7 @@ def compare(summary: pd.DataFrame, first: Any, second: Any, sign: int = 1) -> di
     for _, runs in split(both, task_columns(summary)):
         side, scores = runs.index.get_level_values(0), ranked_scores(runs, sign)
         pairs.append((scores[side == "first"], scores[side == "second"]))
-    if not any(len(x) and len(y) for x, y in pairs):
+    if not (pairs := [(x, y) for x, y in pairs if len(x) and len(y)]):
         raise InputError(f"{first!r} and {second!r} were not run on any task in common.")
     estimate = stats.probability_of_improvement(pairs)
     by_side = {
@@ -133,7 +130,8 @@ def compare(summary: pd.DataFrame, first: Any, second: Any, sign: int = 1) -> di
         for name in ("diverged", "no_score")
         for side, runs in sides.items()
     }
-    return dict(zip(("probability", "low", "high"), estimate, strict=True)) | counts(both) | by_side
+    found = dict(zip(("probability", "low", "high"), estimate, strict=True))
+    return found | {"tasks": len(pairs)} | counts(both) | by_side
 
 
 def score_range(ranges: Any, env: str) -> tuple[float, float]:
@@ -164,9 +162,8 @@ def select(summary: pd.DataFrame, choice: Any) -> pd.DataFrame:
     for name, value in choice.items():
         if name not in summary:
             raise unknown("column", name, setting_columns(summary))
-        value = str(value) if isinstance(value, Linear) else value
-        if isinstance(value, list | tuple | None):  # as the table writes them
-            value = "none" if value is None else f"[{','.join(map(str, value))}]"
+        if isinstance(value, Linear | list | tuple | None):
+            value = Labels().of(value)
         is_chosen = runs[name].isna() if value != value else runs[name] == value
         if not is_chosen.any():
             raise unknown(name, value, map(str, runs[name].unique()))
@@ -180,6 +177,12 @@ def _refuse_several(choice: Any, runs: pd.DataFrame) -> None:
         raise InputError(
             f"{choice!r} was run with several values of {name}; pick, as in {example}."
         )
+
+
+def _by_group(summary: pd.DataFrame, by: list[str], **columns: Any) -> pd.DataFrame:
+    numbers = group_numbers(summary, by)
+    table = summary[by].iloc[np.unique(numbers, return_index=True)[1]].reset_index(drop=True)
+    return table.assign(**columns, **pd.DataFrame(_flags(summary)).groupby(numbers).sum())
 
 
 def _flags(runs: pd.DataFrame) -> dict[str, np.ndarray]:

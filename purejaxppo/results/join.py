@@ -1,6 +1,7 @@
 """Makes one table of several sweeps. Runs pool only if all that decides their training is equal."""
 
 import json
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -10,21 +11,14 @@ import numpy as np
 import pandas as pd
 
 from purejaxppo.config.columns import ENV_PARAM, Labels
-from purejaxppo.plan import OBJECT, Configuration, as_json
+from purejaxppo.plan import DEFAULTS, Configuration, Plan
 from purejaxppo.results import tables
 from purejaxppo.results.trained import Trained
-from purejaxppo.settings.declarations import ALGORITHM_SETTINGS, LoopSettings
+from purejaxppo.settings.declarations import LoopSettings
 from purejaxppo.settings.fields import settings_of
 from purejaxppo.storage.checkpoint import concatenate
 
-# A folder lacks the settings that were idle, or that its release did not have yet.
-_DEFAULTS = {
-    name: as_json(setting.default)
-    for owner in reversed(ALGORITHM_SETTINGS.values())
-    for name, setting in settings_of(owner).items()
-}
-_SHARED_DEFAULTS = {name: _DEFAULTS[name] for name in settings_of(LoopSettings)}
-_HISTORY = ("budget", "extended_from")
+_SHARED_DEFAULTS = {name: DEFAULTS[name] for name in settings_of(LoopSettings)}
 
 
 @dataclass
@@ -36,15 +30,6 @@ class _Pool:
     given: set[str]
     code: str | None  # where its code first came from, if it has any
     runs: dict[int, tuple[int, int]] = field(default_factory=dict)  # by seed: a sweep and its run
-
-
-def identity(each: Configuration, sweep: str) -> str:
-    """All but its budget and its code. A start of an older format is known only to its `sweep`."""
-    settings = {k: x for k, x in as_json(each.settings).items() if x != _DEFAULTS.get(k, OBJECT)}
-    own = {keyword: x.name for keyword, x in each.own.items()}
-    start = each.init_from and (each.init_from.file, each.init_from.adapt or sweep)
-    parts = [each.env_id, each.algo, settings, as_json(each.env_params), own, start]
-    return json.dumps(json.loads(json.dumps(parts), parse_int=_as_real), sort_keys=True)
 
 
 def join(
@@ -83,34 +68,73 @@ def outcomes_of(sweeps: list[Trained], origins: np.ndarray, checkpoint: Callable
 
 def _pools(sweeps: list[Trained], labels: list[str | None], code_changed: bool) -> list[_Pool]:
     pools: dict[Hashable, _Pool] = {}
-    names, code_names = Labels(), dict[str, str]()
+    names, code_names, envs = Labels(), dict[str, str](), _OwnEnvs(code_changed)
     for position, (sweep, label) in enumerate(zip(sweeps, labels, strict=True)):
         plan, updates = sweep.plan, sweep.checkpoint.updates
-        history = tables.histories(plan).to_numpy().tolist()
+        history = tables.histories(plan)[["budget", "extended_from"]].to_numpy().tolist()
         origin, versions = json.dumps(plan.launches[:1]), defaultdict[str, list](list)
+        env_names, look_alikes = envs.names_in(plan), Labels()
         for number, each in enumerate(plan.configurations):
-            settings, code = identity(each, origin), None
-            if each.own and not code_changed:
-                code = " ".join(each.trained_with) or each.code
-                if not all(x.fingerprint for x in each.own.values()):  # as in the older formats
-                    code = f"{origin}{each.own}"
-                if code not in versions[settings]:
-                    versions[settings].append(code)
+            env = env_names.get(each.columns["env"], each.columns["env"])
+            settings, code = env + each.identity(origin), _code(each, origin)
+            if code and code_changed:  # what the sweep itself told apart stays apart
+                details = {k: x.details for k, x in each.own.items() if k not in ("algo", "env")}
+                code = look_alikes.unique(settings + json.dumps(details), repr(each.own))
+            if code and code not in versions[settings]:
+                versions[settings].append(code)
                 version = len(versions[settings])
                 code_names.setdefault(code, _shown(sweep) + f" #{version}" * (version > 1))
             for run in plan.runs_of(number).tolist():
-                budget, earlier, _ = history[run]
+                budget, earlier = history[run]
                 if (key := (settings, code, plan.budgets[run], earlier)) not in pools:
-                    values = _values(each, names) | {"budget": budget, "extended_from": earlier}
+                    values = _values(each, names) | {"env": env}
+                    values |= {"budget": budget, "extended_from": earlier}
                     given = {*(each.given or ()), *each.columns}
-                    pools[key] = _Pool(values, each.columns, given, code and code_names[code])
+                    pools[key] = _Pool(values, each.columns, given, code_names.get(code))
                 pool, seed = pools[key], int(plan.seeds[run])
-                if named := label or each.columns.get("label"):
-                    pool.values.setdefault("label", named)
+                _name(pool, label or each.columns.get("label"))
                 twin = pool.runs.setdefault(seed, (position, run))
                 if sweeps[twin[0]].checkpoint.updates[twin[1]] < updates[run]:
                     pool.runs[seed] = position, run
     return list(pools.values())
+
+
+class _OwnEnvs:
+    """Names the user's environments anew, so that one name is one task in all the sweeps."""
+
+    def __init__(self, code_changed: bool) -> None:
+        self.code_changed = code_changed
+        # By class and then by name: what it computes under each choice of parameters.
+        self.known: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
+
+    def names_in(self, plan: Plan) -> dict[str, str]:
+        found, names = defaultdict[tuple[str, str], dict](dict), dict[str, str]()
+        for each in plan.configurations:
+            if own := each.own.get("env"):
+                computes = own.details if self.code_changed else own.fingerprint or own.details
+                found[own.name, each.columns["env"]][json.dumps(each.env_params)] = computes
+        for (kind, old_name), mine in found.items():
+            known = self.known[kind]
+            free = [name for name in known if name not in names.values()]
+            same = [x for x in free if all(mine.get(k, v) == v for k, v in known[x].items())]
+            names[old_name] = same[0] if same else kind + f" #{len(known) + 1}" * bool(known)
+            known.setdefault(names[old_name], {}).update(mine)
+        return names
+
+
+def _code(each: Configuration, sweep: str) -> str:
+    """Objects with no fingerprint cannot be compared with another sweep's."""
+    if all(own.fingerprint for own in each.own.values()):
+        return " ".join(each.trained_with) or each.code
+    return f"{sweep}{each.own}"
+
+
+def _name(pool: _Pool, label: str | None) -> None:
+    if label and (first := pool.values.setdefault("label", label)) != label:
+        warnings.warn(
+            f"{first!r} and {label!r} are the same configuration, so they pool as {first!r}.",
+            stacklevel=5,
+        )
 
 
 def _values(each: Configuration, names: Labels) -> dict[str, Any]:
@@ -142,7 +166,7 @@ def _telling_apart(pools: list[_Pool]) -> list[str]:
     params = [name for name in every if name.startswith(ENV_PARAM)]
     shown = {"label"}.union(*(pool.columns for pool in pools))
     shown |= set(varying(given - {*params, "env"}, ["algo"]) + varying(params, ["env"]))
-    shown |= set(varying(_HISTORY, ["env"]))
+    shown |= set(varying({*given, "budget"}, ["env"]))
     shown |= set(varying(every, shown - {"label"}))
     columns = [name for name in dict.fromkeys(["env", "algo", "label", *every]) if name in shown]
     columns = [name for name in columns if name in every]
@@ -158,11 +182,6 @@ def _telling_apart(pools: list[_Pool]) -> list[str]:
             if pool.code or len(twins) > 1:
                 pool.values["code"] = names.unique(pool.code or "other", id(pool))
     return [*columns, "code"]
-
-
-def _as_real(digits: str) -> Any:
-    """So that 10 and 10.0 are written alike."""
-    return float(digits) if len(digits) < 16 else int(digits)
 
 
 def _shown(sweep: Trained) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from purejaxppo.config.columns import ENV_PARAM
 from purejaxppo.results.tables import OUTCOMES
 
 _NO_SETTINGS = ("run", "seed", "mean_return", "eval_return", "folder", "folder_run", *OUTCOMES)
@@ -18,7 +19,7 @@ def setting_columns(summary: pd.DataFrame) -> list[str]:
 
 
 def task_columns(summary: pd.DataFrame) -> list[str]:
-    return [name for name in summary if name == "env" or name.startswith("env_params.")]
+    return [name for name in summary if name == "env" or name.startswith(ENV_PARAM)]
 
 
 def method_columns(summary: pd.DataFrame) -> list[str]:
@@ -90,7 +91,7 @@ def names(summary: pd.DataFrame, columns: list[str]) -> pd.Series:
                 parts = others
         for name in parts:
             for row, value in zip(own, namesakes[name].tolist(), strict=True):
-                prefix = "" if name == "algo" else f"{name.removeprefix('env_params.')}="
+                prefix = "" if name == "algo" else f"{name.removeprefix(ENV_PARAM)}="
                 found[row] += "" if pd.isna(value) else f", {prefix}{short_value(value)}"
     repeats = pd.Series(found).groupby(found).cumcount()
     found = [f"{name} #{n + 1}" if n else name for name, n in zip(found, repeats, strict=True)]

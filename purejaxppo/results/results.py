@@ -1,7 +1,6 @@
 """What a sweep produced, or several together: tables, statistics, figures and policies."""
 
 import functools
-import numbers
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from purejaxppo.errors import InputError
+from purejaxppo.plan import check_run
 from purejaxppo.results import aggregate, join, names, tables
 from purejaxppo.results.aggregate import ScoreRanges
 from purejaxppo.results.paper_table import as_html, paper_table
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from purejaxppo.storage.policy_file import Policy
+
+
+_RENDER = ("step", "greedy", "seed", "max_steps", "fps")
 
 
 # JAX and matplotlib are imported by the methods that need them: reading tables needs neither.
@@ -119,7 +122,7 @@ class Results:
 
         how = (kind, score, _sign(lower_is_better), score_ranges, lines, smooth, size, ax)
         # A setting on an axis keeps its values.
-        axes = {name: self.summary[name] for name in self.summary if name in (x, y)}
+        axes = {name: self.summary[name] for name in self.summary if name in (x, str(y))}
         summary = self._lined_up(self.summary).assign(**axes)
         return plot(summary, self.curves, Request(path, y, x, *how))
 
@@ -171,7 +174,7 @@ class Results:
         from purejaxppo.results.video.episode import record
 
         sweep, run = self._origin(run)
-        (setup,), parts = with_own_objects([sweep.plan.configuration(run)], own)
+        (setup,), parts = with_own_objects([sweep.plan.configuration(run)], own, _RENDER)
         return record(sweep.policy(run, step, parts), setup, path, greedy, seed, max_steps, fps)
 
     def _scored(self, score: str) -> pd.DataFrame:
@@ -186,11 +189,7 @@ class Results:
         return names.alike_across_tasks(summary, was_given)
 
     def _origin(self, run: int) -> tuple[Trained, int]:
-        if not isinstance(run, numbers.Integral) or not 0 <= run < len(self._origins):
-            raise InputError(
-                f"There is no run {run!r}; they go from 0 to {len(self._origins) - 1}."
-            )
-        position, number = self._origins[run].tolist()
+        position, number = self._origins[check_run(run, len(self._origins))].tolist()
         return self._sweeps[position], number
 
 

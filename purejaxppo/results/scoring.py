@@ -18,18 +18,18 @@ from purejaxppo.envs.gymnasium.pool import pool
 from purejaxppo.errors import unknown
 from purejaxppo.plan import Configuration, Plan
 from purejaxppo.results.trained import Trained
-from purejaxppo.settings.declarations import RecordSettings, SeedSettings
+from purejaxppo.settings.declarations import OWN_PARTS, RecordSettings, SeedSettings
 from purejaxppo.settings.fields import read_switch, settings_of
-from purejaxppo.storage.policy_file import OWN_PARTS, fill
+from purejaxppo.storage.policy_file import fill
 from purejaxppo.training.evaluation import MAX_EPISODE_STEPS, Evaluation
 from purejaxppo.training.loop import GENERATOR, Setup
 
 
 def with_own_objects(
-    configurations: list[Configuration], own: dict[str, Any]
+    configurations: list[Configuration], own: dict[str, Any], options: tuple[str, ...]
 ) -> tuple[list[Setup], dict[str, Any]]:
     """Their setups, as far as playing needs them; and the keywords that their policies need."""
-    arguments = ["episodes", "greedy", "seed", "env", "env_params", *OWN_PARTS, "code_changed"]
+    arguments = [*options, "env", "env_params", *OWN_PARTS, "code_changed"]
     for name in own.keys() - arguments:
         raise unknown("argument", name, arguments)
     own = dict(own)
@@ -54,7 +54,7 @@ def latest_returns(
     for row, (position, run) in enumerate(origins.tolist()):
         alike[id(sweeps[position].plan.configuration(run))].append((row, sweeps[position], run))
     configurations = [sweep.plan.configuration(run) for (_, sweep, run), *_ in alike.values()]
-    setups, parts = with_own_objects(configurations, own)
+    setups, parts = with_own_objects(configurations, own, ("episodes", "greedy", "seed"))
     scores = np.full(len(origins), np.nan)
     for setup, members in zip(setups, alike.values(), strict=True):
         sweep, latest = members[0][1], members[0][1].latest

@@ -56,12 +56,13 @@ def histories(plan: Plan) -> pd.DataFrame:
 
 
 def _with_histories(runs: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
-    """With those of its columns that are needed to keep unlike runs apart."""
+    """With the columns that keep unlike runs apart, or that show a comparison to be unfair."""
     columns = [runs[name] for name in runs]
     versions = history["code"].groupby(columns, dropna=False).transform(lambda x: x.factorize()[0])
     history = history.assign(code=[f"version {number + 1}" for number in versions])
     for name in history:
-        alike = history[name].groupby([runs[name] for name in runs], dropna=False)
+        within = ["env"] if name == "budget" else runs.columns
+        alike = history[name].groupby([runs[name] for name in within], dropna=False)
         if name in runs or alike.nunique().max() > 1:
             runs = runs.assign(**{name: history[name]})
     return runs

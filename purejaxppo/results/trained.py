@@ -58,7 +58,8 @@ class Trained:
         return in_memory if self.folder is None else self.folder.kept_steps(run)
 
     def policy(self, run: int, step: Any, given: dict[str, Any]) -> "Policy":
-        from purejaxppo.storage.policy_file import OWN_PARTS, assemble, read_policy
+        from purejaxppo.settings.declarations import OWN_PARTS
+        from purejaxppo.storage.policy_file import assemble, read_policy
 
         configuration = self.plan.configuration(run)
         own = {name: configuration.settings.get(name) for name in OWN_PARTS}

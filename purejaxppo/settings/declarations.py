@@ -11,6 +11,7 @@ MAX_BATCH = 2**24
 MAX_RUNS = 100_000
 MAX_SEED = 2**32 - 1
 MAX_UPDATES = 2**31 - 1
+OWN_PARTS = ("network", "critic_network", "distribution")  # of a policy, that may be code
 # A flat list is one value of these, and not an axis.
 LIST_SETTINGS = ("hidden_sizes", "critic_hidden_sizes", "critic_only", "log_info")
 # What PureJaxRL, CleanRL and Stable-Baselines3 call them (docs/migrating.md).
@@ -38,6 +39,16 @@ _OTHER_NAMES = {
     "hidden_sizes": "net_arch",
     "activation": "activation_fn",
 }
+
+
+def updates_in(steps: Any, batch_size: Any) -> Any:
+    """The one rule for budgets: round up."""
+    return -(-steps // batch_size)
+
+
+def check_budget(steps: int, batch_size: int) -> None:
+    if steps > (most := MAX_UPDATES * batch_size):
+        raise InputError(f"steps must be at most {most:,} with this batch, not {steps:,}.")
 
 
 def unknown_setting(typed: str, choices: Iterable[str]) -> InputError:

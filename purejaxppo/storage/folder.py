@@ -67,6 +67,12 @@ class Folder:
 
     def read_plan(self) -> Plan:
         path = self.path / "run.json"
+        if not path.is_file() and (self.path / "tuning.json").exists():
+            confirmed = " ".join(sorted(x.name for x in self.path.glob("trial[0-9]*")))
+            raise InputError(
+                f"{self.shown} holds a search, which goes on if you call tune again; the runs of "
+                f"its best trial are in its folder {confirmed or 'trialN, once it has ended'}."
+            )
         if not path.is_file():
             raise InputError(f"{self.shown} is not a run folder: it has no run.json.")
         try:

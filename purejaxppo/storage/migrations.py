@@ -1,4 +1,4 @@
-"""Reads formats 1 and 2 as format 3. No other module knows that they existed.
+"""Reads formats 1 and 2 as format 3. Their own objects have no fingerprints.
 
 Format 2 only added settings to format 1, so both are read alike.
 """
@@ -16,6 +16,7 @@ import numpy as np
 
 from purejaxppo.errors import InputError
 from purejaxppo.plan import FORMAT, Configuration, OwnObject, Plan
+from purejaxppo.settings.declarations import updates_in
 from purejaxppo.settings.presets import NO_SAFEGUARDS
 from purejaxppo.storage.recognition import attributes, short
 
@@ -43,8 +44,13 @@ def manifest(stored: dict[str, Any], source: Any) -> dict[str, Any]:
         cell["policy"] = _policy(cell["policy"], twins.get("network", 0))
         if cell["init_from"] is not None:  # these runs began from the policy just as it was saved
             cell["init_from"] = {"file": f"init{cell['init_from']}.safetensors", "adapt": False}
-    runs = list(range(sum(len(cell["seeds"]) for cell in stored["cells"])))
-    change = {"steps": stored["extended_steps"], "runs": runs, "after": [0] * len(runs)}
+    # They did not record when a budget was extended. As a rule, the first one had been spent.
+    after = [
+        updates_in(cell["steps"], cell["settings"]["num_envs"] * cell["settings"]["rollout_steps"])
+        for cell in stored["cells"]
+        for _ in cell["seeds"]
+    ]
+    change = {"steps": stored["extended_steps"], "runs": list(range(len(after))), "after": after}
     changes = [change] if change["steps"] else []
     return stored | {"stop_steps": None, "budget_changes": changes, "settled": []}
 

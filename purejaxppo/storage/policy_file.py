@@ -35,14 +35,13 @@ from purejaxppo.agent.networks.own_module import OwnModule
 from purejaxppo.agent.spaces import Observations, Part, named_leaves
 from purejaxppo.errors import InputError, first_line, needing_extra, unknown
 from purejaxppo.plan import FORMAT, OwnObject, as_json
+from purejaxppo.settings.declarations import OWN_PARTS
 from purejaxppo.settings.fields import as_list
 from purejaxppo.storage import migrations
 from purejaxppo.storage.checkpoint import Arrays
 from purejaxppo.storage.recognition import attributes, pick
 from purejaxppo.system.files import local_path, replacing
 from purejaxppo.tracing.fingerprint import code_version
-
-OWN_PARTS = ("network", "critic_network", "distribution")  # of a policy, that may be code
 
 
 class Policy(Agent):

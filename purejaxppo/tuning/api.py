@@ -26,6 +26,15 @@ if TYPE_CHECKING:
     from purejaxppo.tuning.search import Search
 
 _RECORD = "tuning.json"
+_ONLY_FOR_RUN = (
+    "configs",
+    "dry_run",
+    "callback",
+    "keep_policies",
+    "tensorboard",
+    "wandb",
+    "wandb_project",
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,11 +75,10 @@ def tune(
     folder = None if out is None else Folder(out)
     how = TuneSettings(**take(TuneSettings, settings))
     record = RecordSettings(**take(RecordSettings, settings))
-    is_tracked = record.tensorboard or record.wandb
-    if is_list(algo) or "configs" in settings or record.keep_policies or is_tracked:
-        raise InputError(
-            "tune takes one algorithm, and no configs, keep_policies, tensorboard or wandb."
-        )
+    if is_list(algo):
+        raise InputError("tune takes one algorithm, so call it once for each.")
+    for name in (name for name in _ONLY_FOR_RUN if (vars(record) | settings).get(name)):
+        raise InputError(f"tune takes no {name}; that is for run.")
     if how.score == "eval_return" and not record.evaluations:
         record = dataclasses.replace(record, evaluations=1)
 

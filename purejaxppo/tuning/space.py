@@ -11,11 +11,12 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from purejaxppo.config.algorithm import algorithm_class
+from purejaxppo.config.algorithm import algorithm_class, check_known
 from purejaxppo.config.columns import Labels
-from purejaxppo.config.expand import is_axis
+from purejaxppo.config.expand import PER_RUN, is_axis
 from purejaxppo.errors import InputError
 from purejaxppo.settings.fields import Range, settings_of
+from purejaxppo.sweep.api import WHOLE_SWEEP
 
 _BATCH_SHAPE = ("num_envs", "rollout_steps", "minibatches")
 
@@ -31,6 +32,7 @@ class Space:
     @classmethod
     def of(cls, algo: Any, given: dict[str, Any]) -> "Space":
         declared, space = settings_of(algorithm_class(algo)), cls({}, {}, {})
+        check_known(given, [algo], [*PER_RUN, *WHOLE_SWEEP])
         for name, value in given.items():
             if name in _BATCH_SHAPE and Range.is_written(value):
                 raise InputError(f"{name} takes a list, as the minibatches must divide the batch.")

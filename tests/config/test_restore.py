@@ -14,6 +14,7 @@ from purejaxppo.config.expand import expand
 from purejaxppo.config.restore import Restorer
 from purejaxppo.plan import OwnObject, Plan
 from purejaxppo.results import tables
+from purejaxppo.results.trained import Trained
 from purejaxppo.settings.declarations import RecordSettings
 from purejaxppo.storage import migrations
 from purejaxppo.storage.checkpoint import Checkpoint
@@ -98,7 +99,7 @@ def test_a_setting_that_is_left_to_each_task_s_preset_does_not_split_a_configura
     checkpoint = Checkpoint(4)
     checkpoint.final_return[:] = [1, 0, 1, 0]
     assert tables.summary_table(plan, checkpoint).learning_rate.nunique() == 3
-    pooled = pp.Results.of(plan, checkpoint, None).aggregate(across_tasks=True)
+    pooled = pp.Results.of(Trained(plan, checkpoint, None), {}).aggregate(across_tasks=True)
     assert pooled[["learning_rate", "iqm", "tasks"]].values.tolist() == [
         ["preset", 1, 2],
         [1e-5, 0, 2],

@@ -113,3 +113,23 @@ def test_python_in_the_program_is_called_once_though_a_core_is_spare(monkeypatch
 
     run(algo=Talks, updates=1, devices="cpu")
     assert len(calls) == 4 and not isinstance(used[0], Copies)
+
+
+@pytest.mark.slow
+def test_two_runs_of_eight_environments_compile():
+    """With AVX-512 and optimisation level 1, LLVM ends the process on this."""
+    code = """if True:
+        import jax, jax.numpy as jnp
+        from purejaxppo.devices.placement import _one_core
+
+        def record(log, step, ends, healthy, x, *bounds):
+            low, high, left, right = (bound[:, None] for bound in bounds)
+            height, angle = x[..., 1], x[..., 2]
+            inside = (low < height) & (height < high) & (left < angle) & (angle < right)
+            ended = ~(inside & healthy) & ends[:, None]
+            return jax.lax.dynamic_update_index_in_dim(log, ended, step, 0)
+
+        flags = [jnp.zeros(shape, bool) for shape in [(256, 2, 8), (2,), (2, 8)]]
+        record = jax.jit(record, donate_argnums=0, compiler_options=dict(_one_core()))
+        print(record(flags[0], 0, *flags[1:], jnp.zeros((2, 8, 12)), *[jnp.zeros(2)] * 4).shape)"""
+    assert python(code, XLA_FLAGS="").strip() == "(256, 2, 8)"

@@ -9,7 +9,8 @@ from purejaxppo.plan import Plan
 from purejaxppo.settings.declarations import RecordSettings
 from purejaxppo.storage.folder import Folder
 from tests.helpers import ROOT, SMALL, assert_identical, run
-from tests.own import Weighted
+from tests.own import Body, Weighted
+from tests.toy_envs import Sign
 
 
 @pytest.fixture
@@ -86,6 +87,31 @@ def test_other_code_under_the_same_name_does_not_pool(planned, monkeypatch):
     table = pp.load([a, b, edited]).aggregate()
     assert table[["code", "runs"]].values.tolist() == [[str(a), 2], [str(edited), 1]]
     assert pp.load([a, b, edited], code_changed=True).aggregate().runs.tolist() == [3]
+
+
+def test_accepting_changed_code_merges_nothing_that_a_sweep_told_apart(planned):
+    a = planned("a", network=[Body(4), Body(8)], learning_rate=pp.Linear(1e-3, 0))
+    b = planned("b", network=Body(8), learning_rate=pp.Linear(1e-3, 0), seeds=[1])
+    assert pp.load([a, b], code_changed=True).aggregate().runs.tolist() == [1, 2]
+
+
+def test_an_environment_is_one_task_by_what_it_computes(planned):
+    class Scaled(Sign):
+        def __init__(self, factor):
+            self.factor = factor
+
+        def reward(self, state, action, params):
+            return self.factor * super().reward(state, action, params)
+
+    a, b = planned("a", [Scaled(1), Scaled(9)]), planned("b", Scaled(9), algo="pg", gamma=0.5)
+    summary = pp.load([a, b]).summary
+    assert summary.env.tolist() == ["Scaled", "Scaled #2", "Scaled #2"]
+    assert summary.gamma.tolist() == [0.99, 0.99, 0.5]
+
+
+def test_a_label_that_is_lost_is_reported(planned):
+    with pytest.warns(UserWarning, match="they pool as 'A'"):
+        assert len(pp.load({"A": planned("a"), "B": planned("b")}).summary) == 1
 
 
 def test_folders_of_every_format_join(planned):

@@ -53,6 +53,21 @@ def test_seeds_that_were_added_under_other_code_do_not_pool(tmp_path, monkeypatc
     assert pp.load(tmp_path, code_changed=True).aggregate().runs.tolist() == [2]
 
 
+def test_runs_that_ended_before_an_edit_do_not_pool_with_those_that_went_on(tmp_path, monkeypatch):
+    run(algo=Weighted, seeds=2, out=tmp_path)
+    pp.resume(tmp_path, steps=20 * BATCH, runs=0, algo=Weighted, **QUIET)
+    monkeypatch.setattr(
+        Weighted, "objective", lambda self, new, batch, state: batch.ratio(new).mean()
+    )
+    grown = pp.resume(tmp_path, steps=20 * BATCH, algo=Weighted, code_changed=True, **QUIET)
+    assert grown.aggregate().runs.tolist() == [1, 1]
+
+
+def test_a_longer_budget_for_one_configuration_shows(tmp_path):
+    run(gamma=[0.9, 0.99], out=tmp_path)
+    assert "budget=1280" in pp.resume(tmp_path, steps=20 * BATCH, runs=0, **QUIET).table()
+
+
 def test_what_cannot_grow_is_refused_and_nothing_changes(tmp_path):
     run(seeds=2, out=tmp_path)
     before = contents(tmp_path)

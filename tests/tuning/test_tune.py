@@ -106,8 +106,8 @@ def test_the_command_prints_flags_that_train_takes(tmp_path, capsys):
     common = ["--env", "CartPole-v1", "--algo", "pg", "--steps", "4096", "--no-progress"]
     search = ["--gamma", "uniform:0.9:1", "--hidden-sizes", "8,8", "4,4", "--trials", "2"]
     assert main(["tune", *common, *search, "--out", str(tmp_path / "a")]) == 0
-    flags = shlex.split(capsys.readouterr().out.partition("Its settings:")[2].splitlines()[0])
-    assert main(["train", *common, *flags, "--out", str(tmp_path / "b")]) == 0
+    flags = shlex.split(capsys.readouterr().out.partition("purejaxppo train")[2])
+    assert main(["train", *flags, "--no-progress", "--out", str(tmp_path / "b")]) == 0
     (confirmed,) = (tmp_path / "a").glob("trial?")
     settings = [pp.load(x).manifest["cells"][0]["settings"] for x in (confirmed, tmp_path / "b")]
     assert settings[0] == settings[1]

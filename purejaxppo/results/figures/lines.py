@@ -25,7 +25,10 @@ Points = dict[Any, Any]  # by x: a value and the ends of its interval
 def draw(summary: pd.DataFrame, curves: pd.DataFrame, request: Request) -> Canvas:
     x, is_curves = request.x, request.kind == "curves"
     y = request.y if is_curves else request.score
-    summary = summary if is_curves else summary[summary[x].notna()]
+    if is_curves:
+        summary = _with_those_that_log(summary, curves, y)
+    elif (summary := summary[summary[x].notna()]).empty:
+        raise InputError(f"None of these lines has the setting {x}.")
     lines = named_lines(summary, [name for name in setting_columns(summary)[1:] if name != x])
     rows_of = curves.groupby("run").indices
 
@@ -85,6 +88,14 @@ def draw_line(panel: Axes, points: Points, look: dict[str, Any], worst: float = 
         panel.plot(lone_x, value[alone], ".", color=look["color"], markersize=4)
         panel.vlines(lone_x, low[alone], high[alone], color=look["color"], alpha=0.4)
     return line
+
+
+def _with_those_that_log(summary: pd.DataFrame, curves: pd.DataFrame, y: str) -> pd.DataFrame:
+    """Without the algorithms that lack this diagnostic."""
+    has_it = summary["run"].isin(curves["run"][curves[y].notna()])
+    if y.endswith("_return") or not has_it.any():
+        return summary
+    return summary[summary["algo"].isin(summary["algo"][has_it])]
 
 
 def _over_steps(table: pd.DataFrame, smooth: float) -> Points:

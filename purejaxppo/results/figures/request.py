@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
@@ -11,6 +10,7 @@ from purejaxppo.errors import InputError, unknown
 from purejaxppo.results.aggregate import ScoreRanges
 from purejaxppo.results.names import setting_columns
 from purejaxppo.settings.fields import as_list, read_number
+from purejaxppo.system.files import local_path
 
 KINDS = ("curves", "setting", "heatmap", "intervals", "profile")
 _FORMATS = (".png", ".svg", ".pdf")
@@ -33,11 +33,13 @@ class Request:
 
     def checked(self, summary: pd.DataFrame, curves: pd.DataFrame) -> Self:
         """With all that was left open decided."""
-        if self.path is not None and Path(self.path).suffix.lower() not in _FORMATS:
+        if self.path is not None and local_path(self.path).suffix.lower() not in _FORMATS:
             raise InputError(
                 f"A figure's name must end in .png, .svg or .pdf, and {self.path} does not."
             )
         settings, y, score = setting_columns(summary)[1:], self.y, self.score
+        if not isinstance(y, str | None):
+            raise InputError(f"y is the name of one column, not {y!r}.")
         if self.x not in ["step", *settings]:
             raise unknown("swept setting", self.x, ["step", *settings])
         if curves.empty:

@@ -5,6 +5,7 @@ import itertools
 import math
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE
 from typing import Any
@@ -52,7 +53,8 @@ def _write_mp4(path: Path, frames: Iterator[Image.Image], size: Any, fps: float)
         from imageio_ffmpeg import get_ffmpeg_exe
     source = f"-f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -r {fps} -i -"
     options = f"-y -v error {source} -c:v libx264 -crf 18 -pix_fmt yuv420p -f mp4".split()
-    with subprocess.Popen([get_ffmpeg_exe(), *options, path.absolute()], stdin=PIPE) as ffmpeg:
+    command = [get_ffmpeg_exe(), *options, path.absolute()]
+    with suppress(BrokenPipeError), subprocess.Popen(command, stdin=PIPE) as ffmpeg:
         assert ffmpeg.stdin is not None
         ffmpeg.stdin.writelines(frame.tobytes() for frame in frames)
     if ffmpeg.returncode:

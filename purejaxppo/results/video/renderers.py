@@ -17,6 +17,7 @@ from purejaxppo.errors import InputError, first_line, missing_extra, needing_ext
 
 Renderer = tuple[Callable[[Any], Any], float]  # from a state to a drawing; and steps a second
 USUAL_FPS = 10
+_NO_SCREEN = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 _MUJOCO_SIZE: dict[str, Any] = {"width": 400, "height": 400}
 
 
@@ -39,18 +40,17 @@ def _draw_inner(draw: Callable, depth: int, state: Any) -> Any:
 
 @contextmanager
 def with_no_screen() -> Iterator[None]:
-    """MuJoCo draws with EGL, unless the user has chosen otherwise."""
-    is_ours = sys.platform == "linux" and "MUJOCO_GL" not in os.environ
-    if is_ours:
-        os.environ["MUJOCO_GL"] = "egl"
+    """What the user has chosen for these libraries holds."""
+    ours = _NO_SCREEN.keys() - os.environ.keys() if sys.platform == "linux" else set()
+    os.environ.update({name: _NO_SCREEN[name] for name in ours})
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     except gymnasium.error.DependencyNotInstalled as error:
         raise missing_extra("Drawing this task", "video", error) from error
     finally:
-        if is_ours:
-            del os.environ["MUJOCO_GL"]
+        for name in ours:
+            del os.environ[name]
 
 
 def _of_layer(env: Any, params: Any, held: ExitStack) -> Renderer | None:

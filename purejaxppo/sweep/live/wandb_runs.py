@@ -11,8 +11,8 @@ from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
 from purejaxppo.errors import InputError, first_line
 from purejaxppo.plan import Plan, as_json
-from purejaxppo.results.join import identity
 from purejaxppo.results.names import short_value
+from purejaxppo.results.tables import histories
 from purejaxppo.storage.folder import Folder
 from purejaxppo.sweep.live.tracker import Points, Tracker, labels
 
@@ -46,6 +46,7 @@ class WeightsAndBiases(Tracker):
         self.folder = folder.path if folder else None
         self.sweep_id = next(launch["id"] for launch in plan.launches if "id" in launch)
         self.is_offline = wandb.setup().settings.mode in ("offline", "dryrun")
+        self.histories = histories(plan)
         self.open_runs: dict[int, wandb.Run] = {}
 
     def last_step(self, run: int) -> int:
@@ -72,9 +73,9 @@ class WeightsAndBiases(Tracker):
                 for name, x in each.columns.items()
                 if name in shown
             )[:100]
-            # With the hash, other sweeps' runs join the group only if they have the same settings.
-            same = f"{identity(each, self.sweep_id)}{each.steps}{each.code}"
-            config = each.settings | {"steps": each.steps, "env_params": each.env_params}
+            # The hash keeps out runs that go by the same name and differ.
+            same = each.identity(self.sweep_id) + str(self.histories.iloc[run].tolist())
+            config = each.settings | {"steps": self.plan.steps[run], "env_params": each.env_params}
             self.open_runs[run] = wandb.init(
                 project=self.plan.record.wandb_project or os.getenv("WANDB_PROJECT", "purejaxppo"),
                 dir=self.folder,
