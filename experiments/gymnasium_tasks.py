@@ -6,7 +6,7 @@ from experiments import common
 
 TASKS: dict[str, dict[str, Any]] = {
     "LunarLander-v3": {"seeds": 5, "steps": 1_000_000},
-    "BreakoutNoFrameskip-v4": {"seeds": 1, "steps": 800_000, "eval_episodes": 10},
+    "BreakoutNoFrameskip-v4": {"seeds": 1, "steps": 500_000, "eval_episodes": 10},
 }
 
 

@@ -33,7 +33,7 @@ class PlainMLP(nn.Module):
 def configs(task: str) -> list[dict[str, Any]]:
     if task == "Acrobot-v1":
         relu = {"activation": "relu"}
-        networks = [
+        networks: list[dict[str, Any]] = [
             {"label": "tanh"},
             relu | {"label": "relu"},
             {"network": PlainMLP(), "label": "Flax MLP"},

@@ -105,6 +105,9 @@ class LoopSettings:
         "Shorten the policy's step if the advantages' deviation is under this, in scaled units.",
         above=0,
     )
+    seek_novelty: bool = setting(
+        True, "Steer towards unusual observations until rewards differ or an episode terminates."
+    )
     bootstrap_timeouts: bool = setting(
         True, "At a time limit, add the value of the episode's last observation."
     )

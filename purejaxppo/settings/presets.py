@@ -6,7 +6,12 @@ from typing import Any
 from purejaxppo.settings.fields import Linear
 
 # Without what keeps the critic's error from driving the policy (docs/algorithms.md).
-NO_SAFEGUARDS = {"center_values": False, "full_step_std": None, "obs_std_only_grows": False}
+NO_SAFEGUARDS = {
+    "center_values": False,
+    "full_step_std": None,
+    "obs_std_only_grows": False,
+    "seek_novelty": False,
+}
 
 _GAME = {"activation": "relu", "rollout_steps": 64, "epochs": 2}
 _GAME_PPO = {**_GAME, "num_envs": 128}
@@ -16,6 +21,16 @@ _RAW_PIXELS = {"learning_rate": 3e-3, "normalize_obs": False}
 _BREAKOUT = {"learning_rate": 1e-3, "minibatches": 16, "gae_lambda": 0.9}
 # Random play never reaches its flag. A policy that follows the critic's error does.
 _MOUNTAIN_CAR = {**NO_SAFEGUARDS, "learning_rate": 3e-3}
+_MUJOCO = {
+    "num_envs": 8,
+    "rollout_steps": 256,
+    "epochs": 10,
+    "minibatches": 16,
+    "critic_hidden_sizes": (128, 128),
+}
+_PLANAR = {"learning_rate": 4.6e-4, "init_std": 0.36, "gamma": 0.992, "gae_lambda": 0.95}
+_PLANAR |= {"clip": 0.265, "full_step_std": 0.05}
+_IN_3D = {"learning_rate": 1.4e-4, "init_std": 0.45, "gamma": 0.985, "gae_lambda": 0.83}
 
 # docs/presets.md says how they were found.
 _TUNED: dict[str, dict[str, dict[str, Any]]] = {
@@ -44,6 +59,8 @@ _TUNED: dict[str, dict[str, dict[str, Any]]] = {
         "ppo-penalty": {"gamma": 0.99, "entropy_coef": 0.0},
         "trpo": {"gamma": 0.999, "entropy_coef": 0.0},
     },
+    **{f"{x}-v5": {"ppo-clip": _MUJOCO | _PLANAR} for x in ("HalfCheetah", "Hopper", "Walker2d")},
+    **{f"{x}-v5": {"ppo-clip": _MUJOCO | _IN_3D} for x in ("Ant", "Humanoid")},
     "Asterix-MinAtar": {
         "ppo-clip": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.4, "entropy_coef": 0.01},
         "ppo-penalty": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.4, "entropy_coef": 0.01},

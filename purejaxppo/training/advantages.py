@@ -11,9 +11,10 @@ from purejaxppo.agent.agent import Agent
 from purejaxppo.algorithms.base import Algorithm
 from purejaxppo.algorithms.minibatch import Batch
 from purejaxppo.algorithms.problem import Rollout
-from purejaxppo.backend.branching import any_in_block
+from purejaxppo.backend.branching import any_in_block, replace_where
 from purejaxppo.backend.platform import on_cpu
-from purejaxppo.maths.normalize import standardize_advantages
+from purejaxppo.maths.advantages import gae
+from purejaxppo.maths.normalize import Moments, standardize_advantages
 from purejaxppo.training.rollout import Seen, Trajectory
 
 _LONGEST_HORIZON = 1000  # steps; with gamma at 1 and no episode ended, the offset would be endless
@@ -61,12 +62,18 @@ def critic_values(algo: Algorithm, agent: Agent, trajectory: Trajectory) -> tupl
 
 
 def make_batch(
-    algo: Algorithm, agent: Agent, trajectory: Trajectory, scaled: Rollout
+    algo: Algorithm, agent: Agent, trajectory: Trajectory, scaled: Rollout, has_signal: Array | None
 ) -> tuple[Batch, Rollout]:
     """`scaled` is in units of `reward_scale`. It comes back with its advantages and targets."""
     estimated = Algorithm.gae(algo, scaled)
     if scaled.advantages is None:
         scaled = scaled.replace(advantages=estimated)
+        if has_signal is not None:
+
+            def with_novelty() -> Array:
+                return estimated + novelty_advantages(algo, agent, trajectory.rollout)
+
+            scaled = scaled.replace(advantages=replace_where(~has_signal, with_novelty, estimated))
     if scaled.value_targets is None:
         scaled = scaled.replace(value_targets=scaled.values + estimated)
 
@@ -97,6 +104,21 @@ def value_offset(algo: Algorithm, rollout: Rollout) -> Array:
     discounts = algo.gamma * ~(rollout.terminated if algo.bootstrap_timeouts else rollout.ended)
     errors = rollout.rewards + discounts * rollout.next_values - rollout.values
     return errors.mean() / jnp.maximum(1 - discounts.mean(), 1 / _LONGEST_HORIZON)
+
+
+def gives_signal(rollout: Rollout) -> Array:
+    """Whether any action could have been better than another."""
+    return rollout.terminated.any() | (rollout.rewards != rollout.rewards[0, 0]).any()
+
+
+def novelty_advantages(algo: Algorithm, agent: Agent, rollout: Rollout) -> Array:
+    """As if each step paid for how much further it leads from the batch's usual observation."""
+    features = agent.observations.features(as_rows(rollout.obs))
+    distances = Moments.near(features[0]).update(features).standardize(features) ** 2
+    novelty = jnp.log1p(distances.mean(1)).reshape(rollout.rewards.shape)
+    following = jnp.where(rollout.ended, novelty, jnp.concatenate([novelty[1:], novelty[-1:]]))
+    no_values, endings = jnp.zeros_like(novelty), (rollout.terminated, rollout.truncated)
+    return gae(following - novelty, no_values, no_values, *endings, algo.gamma, algo.gae_lambda)
 
 
 def step_share(algo: Algorithm, advantages: Array) -> Any:

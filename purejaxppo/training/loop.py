@@ -28,6 +28,7 @@ from purejaxppo.training import hooks
 from purejaxppo.training.advantages import (
     as_rows,
     critic_values,
+    gives_signal,
     make_batch,
     sequence_length,
     step_share,
@@ -67,6 +68,7 @@ class State(struct.PyTreeNode):
     key: Array  # raw key data; it never changes, and each update folds its own number in
     updates: Array  # steps are counted from this on the host, where they cannot overflow
     diverged_at: Array  # the first update that gave NaN or infinity, or 0
+    has_signal: Array | None  # whether rewards have told actions apart yet, if novelty is sought
 
 
 class Experience(NamedTuple):
@@ -101,6 +103,8 @@ def init(setup: Setup, key: Array) -> State:
     with code_version(setup.version):
         agent = _with_warm_moments(setup, agent, envs, key := side_key(key_data[0], jnp.int32(0)))
         algo_state = hooks.init(algo, agent, jax.random.fold_in(key, 1))
+    # A policy that was loaded may have solved its task, and pixels say little about novelty.
+    seeks_novelty = algo.seek_novelty and setup.init_from is None and not observations.images
     return State(
         agent=agent,
         algo=algo_state,
@@ -109,6 +113,7 @@ def init(setup: Setup, key: Array) -> State:
         key=key_data[0],
         updates=jnp.int32(0),
         diverged_at=jnp.int32(0),
+        has_signal=jnp.array(False) if seeks_novelty else None,
     )
 
 
@@ -167,7 +172,9 @@ def learn(
         offset = value_offset(algo, scaled)
         agent = agent.with_values_offset(offset)
         scaled = scaled.replace(**{name: x + offset for name, x in outputs.items()})
-    batch, scaled = make_batch(algo, agent, trajectory, scaled)
+    if state.has_signal is not None:
+        state = state.replace(has_signal=state.has_signal | gives_signal(prepared))
+    batch, scaled = make_batch(algo, agent, trajectory, scaled, state.has_signal)
 
     decays = algo.anneal_lr and "learning_rate" not in algo.scheduled
     learning_rate = jnp.float32(algo.learning_rate * (remaining if decays else 1))

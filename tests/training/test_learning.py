@@ -12,6 +12,13 @@ def test_the_defaults_learn_cartpole_quickly():
 
 
 @pytest.mark.slow
+def test_nearly_every_seed_learns_acrobot_with_relu():
+    settings = {"activation": "relu", "preset": "none", "progress": False}
+    results = pp.run("Acrobot-v1", seeds=16, steps=200_000, **settings)
+    assert (results.summary.final_return > -120).sum() >= 15, results.summary
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "score"), [("CartPole-v1", 475), ("Acrobot-v1", -100), ("Pendulum-v1", -200)]
 )

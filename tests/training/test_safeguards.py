@@ -75,6 +75,23 @@ def test_an_observation_that_calms_down_is_not_magnified(only_grows):
     assert ratio == 1 if only_grows else ratio < 0.8
 
 
+def test_novelty_is_sought_until_rewards_differ_and_matches_a_numpy_loop():
+    def advantages(state=None, env="MountainCar-v0", **settings):
+        setup, first = start(env, Spy, preset="none", **settings)
+        after, seen = pp.train(setup, first.replace(**state or {}), 1)
+        return np.asarray(seen["advantages"] / seen["scale"])[0], np.asarray(seen["obs"])[0], after
+
+    (ours, obs, after), (plain, *_) = advantages(), advantages(seek_novelty=False)
+    z = (obs - obs.mean((0, 1))) / obs.std((0, 1))
+    novelty, expected = np.log1p((z**2).mean(-1)), np.zeros_like(plain)
+    for time in reversed(range(len(obs) - 1)):
+        expected[time] = novelty[time + 1] - novelty[time] + 0.99 * 0.95 * expected[time + 1]
+    assert expected.std() > 0.05 and not after.has_signal
+    np.testing.assert_allclose(ours - plain, expected, atol=1e-4)
+    np.testing.assert_allclose(advantages({"has_signal": np.True_})[0], plain, atol=1e-6)
+    assert advantages(env=Target())[2].has_signal
+
+
 def test_the_paper_s_preset_has_none_of_them(algo):
     settings = pp.make_setup("CartPole-v1", algo, preset="paper").algo.settings()
     assert NO_SAFEGUARDS.items() <= settings.items()

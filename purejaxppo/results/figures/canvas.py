@@ -31,7 +31,7 @@ class Canvas:
         if ax is not None:
             self.panels: list[Axes] = _given_axes(ax, count)
             self.figure: Any = self.panels[0].figure.figure
-            width, height = self.panels[0].bbox.size / self.figure.dpi  # type: ignore[operator]
+            width, height = np.divide(self.panels[0].bbox.size, self.figure.dpi)
         else:
             columns = _columns(count, size, usual)
             self.rows = math.ceil(count / columns)
