@@ -6,7 +6,8 @@ from experiments import common
 
 TASKS: dict[str, dict[str, Any]] = {
     "LunarLander-v3": {"seeds": 5, "steps": 1_000_000},
-    "BreakoutNoFrameskip-v4": {"seeds": 1, "steps": 500_000, "eval_episodes": 10},
+    # As at the start of the paper's schedules, which run over 10M steps.
+    "BreakoutNoFrameskip-v4": {"steps": 300_000, "anneal_lr": False, "clip": 0.1},
 }
 
 

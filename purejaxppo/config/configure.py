@@ -117,7 +117,7 @@ class Configurer:
         observations = task.observations(params)
         if self.check_envs and source.id is None:
             self._once(("check", id(task)), refuse_if_wrong, source, params)
-        for name in set(algo.log_info) - set(task.info_names):
+        for name in {*algo.log_info, algo.terminal_info} - {*task.info_names, None}:
             raise unknown(f"number in the info of {task.name},", name, task.info_names)
         shaping = {name: getattr(algo, name) for name in SHAPING_SETTINGS}
         architecture = Architecture(**shaping)

@@ -97,6 +97,9 @@ class LoopSettings:
     reward_clip: float | None = setting(
         None, "Train on rewards clipped to +- this. Reported returns stay unclipped.", above=0
     )
+    terminal_info: str | None = setting(
+        None, "An entry of the info that ends an episode for training alone.", static=True
+    )
     center_values: bool = setting(
         True, "Set the critic's last bias so that its mean TD error is 0, before each update."
     )

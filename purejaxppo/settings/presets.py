@@ -135,6 +135,7 @@ _ATARI: dict[str, Any] = {
     "hidden_sizes": (256,),
     "activation": "relu",
     "reward_clip": 1.0,
+    "terminal_info": "life_lost",
     "normalize_reward": False,
     "num_envs": 8,
     "rollout_steps": 128,

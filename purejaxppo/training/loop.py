@@ -150,6 +150,8 @@ def learn(
     shown = _times(agent.reward_scale, raw.replace(values=values, next_values=next_values))
     limit = algo.reward_clip
     shown = shown.replace(rewards=raw.rewards if limit is None else raw.rewards.clip(-limit, limit))
+    if algo.terminal_info:
+        shown = shown.replace(terminated=raw.terminated | (raw.info[algo.terminal_info] != 0))
     # These are there from the start, so that `fit` can be called in an algorithm's own `scan`.
     logged = {LOGGED: dict.fromkeys(_FIT_NUMBERS, jnp.float32(jnp.nan))}
     prepared, algo_state = hooks.prepare(algo, agent, state.algo | logged, shown, keys[0])

@@ -207,3 +207,15 @@ def test_an_atari_episode_depends_on_its_seed_and_actions_alone(game):
     first = frames(used, 1)
     assert not np.array_equal(first, frames(used, 2))
     assert np.array_equal(first, frames(used, 1)) and np.array_equal(first, frames(fresh, 1))
+
+
+@pytest.mark.slow
+def test_a_lost_life_is_an_ending_for_training_and_not_for_the_score():
+    class Seen(pp.PPOClip):
+        def prepare(self, agent, state, rollout, key):
+            return rollout, self.log(state, endings=rollout.terminated.sum())
+
+    with pool.in_use():
+        setup = pp.make_setup("gymnasium/BreakoutNoFrameskip-v4", Seen, num_envs=1, epochs=1)
+        metrics = jax.device_get(pp.train(setup, pp.init(setup, jax.random.key(0)), 3)[1])
+    assert metrics["episodes"].sum() == metrics["endings"].sum() // 5 > 0  # it has five lives

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 
-_STACKED_FRAMES = 4
+_STACKED_FRAMES, _FIRE = 4, 1
 _STICKINESS = "repeat_action_probability"
 
 
@@ -22,7 +22,7 @@ def preprocessed(
     game: Any = _QuickReset(gymnasium.make(spec, disable_env_checker=True, **given))
     game.observation_space = spaces.Box(0, 255, game.unwrapped.ale.getScreenDims())
     game = wrappers.StickyAction(game, stickiness) if stickiness else game
-    game = wrappers.AtariPreprocessing(game, frame_skip=frameskip)
+    game = _Lives(wrappers.AtariPreprocessing(game, frame_skip=frameskip))
     game = wrappers.FrameStackObservation(game, _STACKED_FRAMES)
     channels_last = spaces.Box(0, 255, (84, 84, _STACKED_FRAMES), np.uint8)
     game = wrappers.TransformObservation(game, lambda x: x.transpose(1, 2, 0), channels_last)
@@ -45,3 +45,24 @@ class _QuickReset(gymnasium.Wrapper):
             self.emulator.restoreState(self.just_loaded)
             self.np_random = np.random.default_rng(seed)
         return self.env.reset(options=options)
+
+
+class _Lives(gymnasium.Wrapper):
+    """Reports each lost life in the info, and presses FIRE to start each new one."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        game: Any = env.unwrapped
+        self.emulator, self.has_fire = game.ale, game.get_action_meanings()[_FIRE] == "FIRE"
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return self.env.step(_FIRE)[0] if self.has_fire else obs, info
+
+    def step(self, action: Any) -> tuple:
+        lives = self.emulator.lives()
+        obs, reward, *endings, info = self.env.step(action)
+        if (is_lost := self.emulator.lives() < lives) and self.has_fire and not any(endings):
+            obs, more, *endings, info = self.env.step(_FIRE)
+            reward = float(reward) + float(more)
+        return obs, reward, *endings, info | {"life_lost": float(is_lost)}
