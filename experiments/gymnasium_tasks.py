@@ -16,9 +16,12 @@ def main() -> None:
     for task in experiment.tasks:
         settings = TASKS[task] | ({"seeds": 2, "steps": 4096} if experiment.quick else {})
         results = experiment.sweep(task, env=f"gymnasium/{task}", log_points=40, **settings)
-        experiment.table_by_task("scores", results.summary.drop(columns="diverged_step"))
+        # The Zoo's score on LunarLander is greedy; Atari's are those of training.
+        is_game = "Frameskip" in task
+        scores = results.summary if is_game else results.evaluate(2 if experiment.quick else 100)
+        experiment.table_by_task("scores", scores.drop(columns="diverged_step"))
         results.plot(experiment.out / f"{task}.png")
-        print(results.summary.to_string(index=False), results.seconds, sep="\n")
+        print(scores.to_string(index=False), results.seconds, sep="\n")
 
 
 if __name__ == "__main__":
