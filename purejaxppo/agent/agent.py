@@ -167,9 +167,9 @@ class Agent(struct.PyTreeNode):
         return self.replace(actor=self.actor | {_READY: ready})
 
     def pooled(self, moments: Moments) -> Moments:
-        """`moments` as they standardise. For a convolution, a channel's pixels share theirs."""
-        sees_images = self.architecture.sees_images(self.observations)
-        return self.observations.by_channel(moments) if sees_images else moments
+        """`moments` as they standardise."""
+        pools_pixels = self.architecture.pools_pixels(self.observations)
+        return self.observations.by_channel(moments) if pools_pixels else moments
 
     @property
     def bytes_per_row(self) -> int:

@@ -72,6 +72,19 @@ def test_pixels_share_their_channel_s_statistics():
     )
 
 
+@pytest.mark.parametrize(("network", "is_removed"), [("atari-cnn", True), ("cnn", False)])
+def test_on_atari_a_fixed_background_is_standardised_away(network, is_removed):
+    setup = pp.make_setup(Picture((20, 20, 1)), network=network)
+    agent = jax.eval_shape(pp.init, setup, jax.random.key(0)).agent
+    rng = np.random.default_rng(0)
+    frames = np.float32(rng.integers(0, 200, (20, 20, 1)) + rng.integers(0, 2, (32, 20, 20, 1)))
+    obs = {"image": frames, "time": np.zeros(32, int)}
+    features = setup.observations.features(obs)
+    agent = agent.replace(obs_moments=Moments.near(features[0]).update(features))
+    usual = np.mean(agent.standardize(obs), axis=0)
+    assert (np.abs(usual).max() < 1e-3) == is_removed
+
+
 def test_bytes_are_stored_as_bytes_and_train_as_floats_do():
     needs, agents = [], []
     for dtype in (jnp.uint8, jnp.float32):

@@ -71,6 +71,11 @@ class Architecture:
         has_image = _feed_forward_for(observations) == "cnn"
         return any(x in _CNNS or (x != "mlp" and has_image) for x in map(self.kind, ROLES))
 
+    def pools_pixels(self, observations: Observations) -> bool:
+        """Whether a channel's pixels share their statistics."""
+        # On Atari, a pixel's own mean removes the fixed background, which would drown the ball.
+        return self.sees_images(observations) and self.network != "atari-cnn"
+
     def build(self, role: str, observations: Observations) -> Network:
         """The network of the "actor" or the "critic". On a shared torso, the latter is its head."""
         kind, seen = self.kind(role), self.seen_by(role, observations)
