@@ -80,7 +80,8 @@ def test_a_shared_torso_sees_through_a_time_limit():
         (Recall(), {"shared_torso": True, "network": "gru", "learning_rate": 0.01}, 0.65),
         (Recall(), {"shared_torso": True, "network": LSTM(), "learning_rate": 0.01}, 0.65),
         (Sign(), {"shared_torso": True, "network": Body(), "critic_hidden_sizes": [8]}, 4.5),
-        (Sign(), {"critic_network": "gru", "algo": "trpo"}, 4.5),
+        # On batches of 64 steps TRPO wanders.
+        (Sign(), {"critic_network": "gru", "algo": "trpo", "num_envs": 32}, 4.5),
         (Picture(), {"critic_network": "mlp", "algo": "ppo-penalty"}, 4.5),
     ],
 )
