@@ -24,6 +24,7 @@ class Experiment:
     tasks: list[str]
     out: Path  # figures and small tables
     runs: Path  # run folders
+    algos: Sequence[str] = ()
 
     def sweep(self, name: str, depends_on: str = "", /, **settings: Any) -> pp.Results:
         """`pp.run`, or a resume if it was started before with these settings and `depends_on`."""
@@ -58,17 +59,23 @@ class Experiment:
         return pd.read_csv(path)
 
 
-def start(folder: str, about: str | None, tasks: Sequence[str] = ()) -> Experiment:
-    """Read the command line, which can name some of `tasks`. A quick run takes the first."""
+def start(
+    folder: str, about: str | None, tasks: Sequence[str] = (), algos: Sequence[str] = ()
+) -> Experiment:
+    """Read the command line, which can pick `tasks` and `algos`. A quick run takes one of each."""
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--quick", action="store_true", help="a small run, to see that it works")
     parser.add_argument("--out", type=Path, help="where figures and tables go")
     parser.add_argument("--runs", type=Path, default="runs", help="where run folders go")
-    if tasks:
-        parser.add_argument("--tasks", nargs="+", choices=tasks, help="the tasks to run now")
+    for name, choices in {"tasks": tasks, "algos": algos}.items():
+        if choices:
+            parser.add_argument(f"--{name}", nargs="+", choices=choices, help="those to run now")
     given = parser.parse_args()
     runs = given.runs / folder
     out = given.out or (runs / "quick" if given.quick else RESULTS / folder)
     out.mkdir(parents=True, exist_ok=True)
-    chosen = getattr(given, "tasks", None) or list(tasks[:1] if given.quick else tasks)
-    return Experiment(given.quick, chosen, out, runs)
+
+    def chosen(name: str, choices: Sequence[str]) -> list[str]:
+        return getattr(given, name, None) or list(choices[:1] if given.quick else choices)
+
+    return Experiment(given.quick, chosen("tasks", tasks), out, runs, chosen("algos", algos))

@@ -106,6 +106,7 @@ def test_a_task_replaces_only_its_own_rows(tmp_path):
     ("script", "table", "column"),
     [
         ("presets.tune", "tuning-ppo-clip", "score"),
+        ("presets.mujoco", "mujoco", "mean"),
         ("safeguards", "safeguards", "median"),
         ("gymnasium_tasks", "scores", "final_return"),
     ],
