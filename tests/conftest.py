@@ -11,8 +11,9 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="purejaxppo-tests-")
     os.environ["XDG_CACHE_HOME"] = _cache.name
 os.environ.setdefault("MPLCONFIGDIR", os.path.join(os.environ["XDG_CACHE_HOME"], "matplotlib"))
-# Compiling is most of these tests' time, and these flags cut it to a third. The slow tier and the
-# benchmarks compile as users do.
+# Compiling is most of these tests' time, and these flags cut it to a third. MJX is slower with
+# them, so a selection that can include its tests keeps the code generator that users have.
+_WITH_MJX = ("slow", "mjx", "cuda")
 _QUICK_FLAGS = " --xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if importlib.metadata.version("jax").startswith("0.10."):
     _QUICK_FLAGS += " --xla_cpu_use_fusion_emitters=false"
@@ -20,17 +21,16 @@ if importlib.metadata.version("jax").startswith("0.10."):
 
 def pytest_configure(config):
     gc.set_threshold(50_000)  # tracing makes many objects, and collecting them often is slow
-    flags = (
-        _QUICK_FLAGS if config.option.markexpr not in ("slow", "cuda") else _QUICK_FLAGS.split()[0]
-    )
+    flags = _QUICK_FLAGS.split()[0] if config.option.markexpr in _WITH_MJX else _QUICK_FLAGS
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}"
 
 
 @pytest.fixture(scope="module", autouse=True)
 def quick_sweeps(request):
-    """But not where a test compares its results with those of another process, bit for bit."""
+    """But not where tests train for long, or compare their bits with another process's."""
+    is_exempt = request.path.stem in ("test_learning", "test_processes")
     with pytest.MonkeyPatch.context() as patch:
-        if request.config.option.markexpr != "slow" and request.path.stem != "test_processes":
+        if request.config.option.markexpr != "slow" and not is_exempt:
             patch.setattr("purejaxppo.devices.placement.OPTIMIZATION_LEVEL", 0)
         yield
 

@@ -66,7 +66,9 @@ def test_bfloat16_learns_as_float32_does(platform, env, algo, settings):
     for precision in ("float32", "bfloat16"):
         setup, _ = start(env, algo, precision=precision, learning_rate=3e-3, **settings)
         states = jax.vmap(pp.init, (None, 0))(setup, jax.random.split(jax.random.key(0), 8))
-        _, metrics = jax.vmap(pp.train, (None, 0, None))(setup, states, 80)
+        train = jax.vmap(lambda setup, state: pp.train(setup, state, 80), (None, 0))
+        optimised = jax.jit(train, compiler_options={"xla_backend_optimization_level": 2})
+        _, metrics = optimised(setup, states)
         scores.append([np.nanmean(metrics["episode_return"][:, x]) for x in (0, slice(-10, None))])
     (first, full), (_, half) = scores
     assert half - first > 0.85 * (full - first) > 0.1

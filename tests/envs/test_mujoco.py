@@ -82,6 +82,7 @@ def test_in_any_pose_the_listed_pairs_touch_as_in_gymnasiums_model(env_id):
 
 
 @pytest.mark.slow
+@pytest.mark.mjx
 @pytest.mark.parametrize("env_id", MUJOCO_IDS)
 def test_mjx_steps_as_gymnasium_does(env_id):
     # Lying on the floor, they have the most contacts for the solver.
@@ -100,6 +101,7 @@ def test_mjx_steps_as_gymnasium_does(env_id):
 
 
 @pytest.mark.slow
+@pytest.mark.mjx
 def test_on_mjx_a_simulation_that_diverges_goes_back_to_the_model_s_pose():
     env = pp.make_env("InvertedPendulum-v5", engine="mjx")
     speeds = np.float32([[0.1, 0], [1e20, 1e20]])
@@ -110,8 +112,10 @@ def test_on_mjx_a_simulation_that_diverges_goes_back_to_the_model_s_pose():
 
 
 @pytest.mark.slow
+@pytest.mark.mjx
 def test_with_mjx_the_loop_trains_without_the_host():
-    setup, state = start(type(pp.make_env("Reacher-v5"))("mjx"), rollout_steps=64)
+    env = type(pp.make_env("Reacher-v5"))("mjx")
+    setup, state = start(env, rollout_steps=64, normalize_obs=False)  # no warm-up to compile
     program = jax.jit(pp.train, static_argnums=2).lower(setup, state, 2)
     assert "callback" not in program.as_text()
     # Random torques cost about 1 a step, for 50 steps.

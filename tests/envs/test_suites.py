@@ -78,7 +78,12 @@ def test_craftax_tells_death_from_the_time_limit():
     ("env", "limit", "info"),
     [
         ("craftax/Craftax-Classic-Symbolic-v1", "max_timesteps", "Achievements/collect_wood"),
-        ("playground/CartpoleBalance", "max_steps_in_episode", "reward/upright"),
+        pytest.param(
+            "playground/CartpoleBalance",
+            "max_steps_in_episode",
+            "reward/upright",
+            marks=pytest.mark.mjx,
+        ),
     ],
 )
 def test_a_suite_trains_through_its_time_limit(env, limit, info):
@@ -91,6 +96,7 @@ def test_a_suite_trains_through_its_time_limit(env, limit, info):
 
 
 @pytest.mark.slow
+@pytest.mark.mjx
 def test_playground_s_own_steps_come_through_and_its_limit_is_no_ending():
     env, action = pp.make_env("playground/PendulumSwingup", episode_length=2), np.float32([0.5])
     steps = played(env, [action] * 2)

@@ -49,7 +49,8 @@ def test_a_gymnasium_episode_is_drawn_to_its_end_as_an_mp4(tmp_path):
     "env",
     [
         *("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCarContinuous-v0"),
-        *("Breakout-MinAtar", "Catch-bsuite", "Hopper-v5", "playground/PendulumSwingup"),
+        *("Breakout-MinAtar", "Catch-bsuite", "Hopper-v5"),
+        pytest.param("playground/PendulumSwingup", marks=pytest.mark.mjx),
         *("navix/Navix-Empty-5x5-v0", "craftax/Craftax-Classic-Symbolic-v1", "jumanji/Snake-v1"),
         *("pgx/2048", "pgx/minatar-freeway", "gymnasium/LunarLander-v3", "gymnasium/ALE/Pong-v5"),
     ],

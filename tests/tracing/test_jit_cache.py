@@ -38,7 +38,8 @@ def test_memory_maps_stop_growing_with_the_programs_of_a_sweep():
         from purejaxppo.tracing import jit_cache
         jit_cache.memory_maps_are_scarce = lambda: True
         from purejaxppo.sweep import job
-        from purejaxppo.devices import lowering
+        from purejaxppo.devices import lowering, placement
+        placement.OPTIMIZATION_LEVEL = 0
         from tests.helpers import run
         job._MOST_GROUPS_AT_ONCE = 2
         lowering._spread = jit_cache.keep_latest(4)(inspect.unwrap(lowering._spread))
