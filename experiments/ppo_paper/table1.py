@@ -25,9 +25,8 @@ def main() -> None:
         results = experiment.sweep(
             f"table1-{task}", env=task, configs=CONFIGS, preset="paper", seeds=SEEDS, steps=steps
         )
-        untrained = experiment.sweep(
-            f"untrained-{task}", env=task, learning_rate=0, epochs=1, steps=steps // 8, log_points=1
-        )
+        frozen = {"preset": "none", "learning_rate": 0, "epochs": 1, "log_points": 1}
+        untrained = experiment.sweep(f"untrained-{task}", env=task, steps=steps // 8, **frozen)
         runs = scored(results, random=untrained.curves["episode_return"].item())
         runs = experiment.table_by_task("table1_runs", runs)
         table = averaged(runs)

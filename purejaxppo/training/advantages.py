@@ -101,7 +101,7 @@ def value_offset(algo: Algorithm, rollout: Rollout) -> Array:
 
     Without it the hidden layers learn that offset, and their errors on the way steer the policy.
     """
-    discounts = algo.gamma * ~(rollout.terminated if algo.bootstrap_timeouts else rollout.ended)
+    discounts = _discounts(algo, rollout)
     errors = rollout.rewards + discounts * rollout.next_values - rollout.values
     return errors.mean() / jnp.maximum(1 - discounts.mean(), 1 / _LONGEST_HORIZON)
 
@@ -121,14 +121,21 @@ def novelty_advantages(algo: Algorithm, agent: Agent, rollout: Rollout) -> Array
     return gae(following - novelty, no_values, no_values, *endings, algo.gamma, algo.gae_lambda)
 
 
-def step_share(algo: Algorithm, advantages: Array) -> Any:
+def step_share(algo: Algorithm, scaled: Rollout) -> Any:
     """How much of a full step the policy takes, given advantages in units of `reward_scale`.
 
     Tiny ones are mostly the critic's error. Adam and TRPO would take a full step on them anyway.
+    That error favours an action only through the next value, so a bandit takes full steps.
     """
     if algo.full_step_std is None or not algo.normalize_reward:
         return 1.0
-    return jnp.minimum(advantages.var() / algo.full_step_std**2, 1)
+    share = jnp.minimum(jnp.var(scaled.advantages) / algo.full_step_std**2, 1)
+    return jnp.where(_discounts(algo, scaled).any(), share, 1)
+
+
+def _discounts(algo: Algorithm, rollout: Rollout) -> Array:
+    """The weight of each step's next value."""
+    return algo.gamma * ~(rollout.terminated if algo.bootstrap_timeouts else rollout.ended)
 
 
 def _grows_as_floats(obs: Any) -> bool:

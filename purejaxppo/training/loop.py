@@ -181,7 +181,7 @@ def learn(
     decays = algo.anneal_lr and "learning_rate" not in algo.scheduled
     learning_rate = jnp.float32(algo.learning_rate * (remaining if decays else 1))
     prepared = _times(agent.reward_scale, scaled).replace(rewards=prepared.rewards)
-    share = step_share(algo, scaled.advantages)
+    share = step_share(algo, scaled)
     problem = Problem(
         batch, order, learning_rate, prepared, keys[1], progress, state.updates, share
     )

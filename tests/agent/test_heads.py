@@ -110,8 +110,6 @@ def test_each_head_finds_an_off_centre_optimum_inside_the_bounds(algo, name, dep
     """`Target` makes a run diverge if an action is ever outside."""
     head = {"distribution": Laplace if name == "own" else name, "state_dependent_std": dependent}
     settings = {"gamma": 0.0, "num_envs": 32, "learning_rate": 0.01, "steps": 150 * 512}
-    if (algo, name) == ("trpo", "tanh-gaussian"):  # with shortened steps it ends 0.33 away
-        settings["full_step_std"] = None
     state, metrics = pp.train(*start(Target(), algo, **settings, **head), 150)
     assert state.diverged_at == 0 and (algo != "trpo" or metrics["kl"].max() <= 0.01)
     pp.Policy.of(state.agent).save(tmp_path / "policy")

@@ -43,6 +43,17 @@ def test_the_share_and_the_statistics_that_it_weighs_match_numpy():
     np.testing.assert_allclose(after.agent.obs_moments.mean, mean, atol=1e-6)
 
 
+class OneStep(Target):
+    def is_terminated(self, state, params):
+        return state.time >= 1
+
+
+@pytest.mark.parametrize(("env", "gamma"), [(Target(), 0.0), (OneStep(), 0.99)])
+def test_a_bandit_takes_full_steps_however_small_its_advantages(env, gamma):
+    _, seen = pp.train(*start(env, Spy, gamma=gamma, full_step_std=50.0), 1)
+    assert np.std(seen["advantages"] / seen["scale"]) < 50 and seen["step_share"] == 1
+
+
 def test_the_policy_steps_by_that_share_and_the_critic_in_full(algo):
     def change(full_step_std):
         one_step = {"epochs": 1, "minibatches": 1, "full_step_std": full_step_std}
