@@ -50,6 +50,24 @@ def platform(request):
 
 
 @pytest.fixture
+def on_the_cpu():
+    """For what only a CPU does, on a machine that has an accelerator too."""
+    import jax
+
+    with jax.default_device("cpu"):
+        yield
+
+
+@pytest.fixture
+def exact_products():
+    """By default, an accelerator multiplies float32 matrices to about three digits."""
+    import jax
+
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+@pytest.fixture
 def compilations():
     """The names of the programs that are handed to the compiler, or its cache, from now on."""
     import jax

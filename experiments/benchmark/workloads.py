@@ -116,12 +116,12 @@ SUITES = {
         Workload("1024-envs", "Pendulum-v1", 2, 1024, 32, 4, 16, 800_000),
         Workload("asterix", "Asterix-MinAtar", 4, 32, 64, 2, 4, 40_000),
     ],
-    # Shorter than on a CPU, so that three rounds should take under ten minutes.
+    # Each trains for a few seconds on an H100.
     "gpu": [
-        replace(_ONE_SMALL, steps=100_000, contenders=_PAIR),
-        replace(_ONE_WIDE, steps=1_000_000, contenders=_PAIR),
-        replace(_SWEEP_SMALL, seeds=2048, steps=50_000, contenders=_PAIR),
-        replace(_SWEEP_WIDE, seeds=256, steps=150_000, contenders=_PAIR),
+        replace(_ONE_SMALL, contenders=_PAIR),
+        replace(_ONE_WIDE, steps=5_000_000, contenders=_PAIR),
+        replace(_SWEEP_SMALL, seeds=2048, steps=100_000, contenders=_PAIR),
+        replace(_SWEEP_WIDE, seeds=256, contenders=_PAIR),
     ],
     "quick": [replace(_ONE_SMALL, steps=5_000, contenders=("python", "cli"))],
 }

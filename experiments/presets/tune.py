@@ -32,12 +32,13 @@ SEARCHES: dict[str, dict[str, Any]] = {
     "ppo-clip-networks": {
         "env": ["HalfCheetah-v5", "Walker2d-v5"],
         "algo": "ppo-clip",
-        "trials": 10,
+        "trials": 12,
+        "halvings": 1,  # Walker2d's best runs start slowly
         "activation": ["tanh", "relu"],
         "layer_norm": [False, True],
-        "learning_rate": "log:1.5e-4:5e-4",
-        "gae_lambda": "uniform:0.85:0.95",
-        "init_std": 0.4,
+        "learning_rate": "log:1.2e-4:4e-4",
+        "gae_lambda": "uniform:0.82:0.94",
+        "init_std": 0.5,
         "clip": 0.25,
         "full_step_std": 0.05,
     },

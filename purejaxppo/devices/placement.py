@@ -28,6 +28,14 @@ OPTIMIZATION_LEVEL = 2
 
 Options = tuple[tuple[str, Any], ...]
 
+# Whole loops go into one CUDA graph, in which independent kernels run at the same time.
+_IN_GRAPHS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,WHILE,CONDITIONAL"
+CUDA_GRAPHS: Options = (
+    ("xla_gpu_enable_command_buffer", _IN_GRAPHS),
+    ("xla_gpu_graph_min_graph_size", 1),
+    ("xla_gpu_command_buffer_scheduling_mode", "CONCURRENT"),
+)
+
 
 class Clients(NamedTuple):
     """How many workers get a CPU client of their own (see cpu_clients.py), and its cores."""
@@ -78,7 +86,7 @@ def is_safe_on_two_cores(advance: ClosedJaxpr) -> bool:
 def training_options(machine: Machine, setup: Setup, runs: int, cores: int) -> Options:
     """They apply to our own programs alone, and change nothing else in the process."""
     if not machine.is_cpu:
-        return ()
+        return CUDA_GRAPHS if machine.devices[0].platform == "gpu" else ()
     is_worth_splitting = runs < machine.threads and _minibatch_bytes(setup) > _CPU_WORKING_SET
     return _any_cpu() if is_worth_splitting and cores == 1 else _one_core()
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -29,7 +30,9 @@ def fingerprint(function: Callable, *args: Any) -> Fingerprint:
         constants = traced.jaxpr.consts
         if any(isinstance(constant, jax.core.Tracer) for constant in constants):
             return Fingerprint("", (object(),))  # inside the user's own `jit`: equal to no other
-        text = traced.lower(lowering_platforms=("cpu",)).as_text()
+        # JAX lowers a call to Python only for the default device.
+        with jax.default_device("cpu") if calls_python(traced.jaxpr) else nullcontext():
+            text = traced.lower(lowering_platforms=("cpu",)).as_text()
     return Fingerprint(digest(text, constants), tuple(_callbacks(traced.jaxpr.jaxpr)))
 
 

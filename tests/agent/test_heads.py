@@ -129,6 +129,7 @@ class Ratios(pp.Algorithm):
 
 
 @pytest.mark.parametrize("name", NEW[:2])
+@pytest.mark.usefixtures("exact_products")
 def test_ratios_start_at_one_though_samples_press_on_the_bounds(name):
     setup, state = start(Target(), Ratios, distribution=name)
     *hidden, last = state.agent.actor["body"]

@@ -85,6 +85,7 @@ def test_on_atari_a_fixed_background_is_standardised_away(network, is_removed):
     assert (np.abs(usual).max() < 1e-3) == is_removed
 
 
+@pytest.mark.usefixtures("exact_products")
 def test_bytes_are_stored_as_bytes_and_train_as_floats_do():
     needs, agents = [], []
     for dtype in (jnp.uint8, jnp.float32):

@@ -11,6 +11,7 @@ from tests.helpers import assert_identical
 @pytest.mark.parametrize(
     ("rows", "inputs", "outputs"), [(5, 16, 2), (5, 3, 16), (9, 128, 8), (5, 16, 16)]
 )
+@pytest.mark.usefixtures("exact_products")
 def test_each_spelling_of_a_layer_has_its_value_and_derivatives(platform, rows, inputs, outputs):
     rng = np.random.default_rng(0)
     x, dx = rng.normal(size=(2, rows, inputs)).astype("f4")

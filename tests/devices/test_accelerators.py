@@ -9,6 +9,7 @@ from experiments.gpu_model.h100 import compile_offline, h100s
 from experiments.gpu_model.meter import update_cost
 from purejaxppo.backend.platform import compiling_for
 from purejaxppo.devices.lowering import trace
+from purejaxppo.devices.placement import CUDA_GRAPHS
 from purejaxppo.devices.programs import chunk_arguments
 from purejaxppo.training import chunk
 from purejaxppo.training.evaluation import Evaluation, mean_return
@@ -31,7 +32,7 @@ def for_a_gpu():
 
 
 def compiled(function, args, cards=1, runs=2):
-    traced = trace(function, args, h100s(cards), runs)
+    traced = trace(function, args, h100s(cards), runs, CUDA_GRAPHS)
     assert "callback" not in traced.lower(lowering_platforms=("tpu",)).as_text()
     return compile_offline(traced.lower())
 

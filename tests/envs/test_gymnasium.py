@@ -32,7 +32,8 @@ class Spy(pp.Algorithm):
 
 @pytest.mark.parametrize("platform", ["cpu", pytest.param("gpu", marks=pytest.mark.slow)])
 def test_the_loop_gets_true_last_observations_and_no_false_step(platform):
-    with pool.in_use(), compiling_for(platform):
+    device = "cpu" if platform == "cpu" else None  # the CPU's calls read its buffers in place
+    with pool.in_use(), compiling_for(platform), jax.default_device(device):
         setup, state = start(Walk, Spy)
         seen, again = (jax.device_get(pp.train(setup, state, 2)[1]) for _ in range(2))
     obs, led_to, actions, ended = (

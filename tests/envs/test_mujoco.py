@@ -17,6 +17,12 @@ def away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Gymnasium's HalfCheetah makes MuJoCo write a log file
 
 
+@pytest.fixture(autouse=True)
+def with_the_c_engine(request):
+    if not request.node.get_closest_marker("mjx"):
+        request.getfixturevalue("on_the_cpu")
+
+
 def played_in_gymnasium(env_id, steps, warm_start=True, solver=None, **options):
     """Random steps, each from a state that float32 holds exactly."""
     env, random = gymnasium.make(env_id, **options), np.random.default_rng(0)

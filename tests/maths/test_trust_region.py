@@ -22,6 +22,7 @@ def test_fisher_products_in_closed_form():
     np.testing.assert_allclose(jax.vmap(product)(jnp.eye(2)), np.diag([0.35, 2.1]), atol=1e-6)
 
 
+@pytest.mark.usefixtures("exact_products")
 def test_fisher_product_equals_the_dense_covariance_of_scores(platform):
     network, states = MLP((5,), "tanh"), jax.random.normal(jax.random.key(0), (7, 2))
     params, unflatten = ravel_pytree(network.init(jax.random.key(1), 2, 3, 1.0))

@@ -217,6 +217,7 @@ def test_runs_that_call_the_host_share_as_few_blocks_as_fill_the_cores(runs, in_
     )
 
 
+@pytest.mark.usefixtures("on_the_cpu")
 def test_blocks_train_at_the_same_time(monkeypatch):
     monkeypatch.setattr("purejaxppo.devices.machine.usable_cores", lambda: 2)
     meeting, train = threading.Barrier(2, timeout=60), Block.train
