@@ -51,6 +51,17 @@ SEARCHES: dict[str, dict[str, Any]] = {
         "gae_lambda": "uniform:0.8:0.95",
         "gamma": "uniform:0.97:0.99",
     },
+    "ppo-clip-swimmer": {
+        "env": ["Swimmer-v5"],
+        "algo": "ppo-clip",
+        "trials": 6,
+        "learning_rate": "log:2e-4:6e-4",
+        "gae_lambda": "uniform:0.93:0.99",
+        "gamma": 0.9999,
+        "init_std": 0.5,
+        "clip": 0.25,
+        "full_step_std": "log:0.005:0.05",
+    },
     "trpo": {
         "env": PLANAR,
         "algo": "trpo",
