@@ -72,7 +72,8 @@ def mjx() -> list[dict]:
     }
     for name, (mjx_engine.solver_limits, rounds) in limits.items():
         env = pp.make_env("Hopper-v5")  # as an object, it is traced anew
-        setup = pp.make_setup(env, num_envs=ENVIRONMENTS, rollout_steps=1, minibatches=1)
+        shape: Any = {"num_envs": ENVIRONMENTS, "rollout_steps": 1, "minibatches": 1}
+        setup = pp.make_setup(env, preset="none", **shape)
         cost = asdict(rollout_cost(setup, rounds))
         rows.append({"workload": "hopper", "contender": name, **cost})
     return rows

@@ -7,7 +7,7 @@ from experiments.presets.published import BEST, best_published
 from purejaxppo.settings.presets import preset_settings
 
 SEEDS = {"ppo-clip": 5, "ppo-penalty": 3, "trpo": 3}
-EPISODES = 20
+EPISODES = 50
 
 
 def main() -> None:

@@ -74,7 +74,8 @@ class Configurer:
             start = self._once(
                 key, functools.partial(load_policy, code_changed=self.resuming, **own), start
             )
-        values |= {} if start is None else settings_of_policy(start)
+        if start is not None:  # a preset's first deviation must not replace the learned one
+            values |= settings_of_policy(start) | {"init_std": None}
         if (values | named).get("critic_only", not named.get("shared_torso")):
             source, parts = source.for_critic
             values = ({"critic_only": parts} if parts else {}) | values

@@ -21,16 +21,39 @@ _RAW_PIXELS = {"learning_rate": 3e-3, "normalize_obs": False}
 _BREAKOUT = {"learning_rate": 1e-3, "minibatches": 16, "gae_lambda": 0.9}
 # Random play never reaches its flag. A policy that follows the critic's error does.
 _MOUNTAIN_CAR = {**NO_SAFEGUARDS, "learning_rate": 3e-3}
+
 _MUJOCO = {
     "num_envs": 8,
     "rollout_steps": 256,
     "epochs": 10,
     "minibatches": 16,
     "critic_hidden_sizes": (128, 128),
+    "init_std": 0.5,
+    "full_step_std": 0.05,
 }
-_PLANAR = {"learning_rate": 4.6e-4, "init_std": 0.36, "gamma": 0.992, "gae_lambda": 0.95}
-_PLANAR |= {"clip": 0.265, "full_step_std": 0.05}
-_IN_3D = {"learning_rate": 1.4e-4, "init_std": 0.45, "gamma": 0.985, "gae_lambda": 0.83}
+_IN_3D = {"init_std": 0.45, "gamma": 0.985, "gae_lambda": 0.83, "full_step_std": 0.1}
+# With a short horizon it settles for one quick stroke. With a long one, its advantages are tiny
+# beside the return, so the safeguard would stop it early.
+_SWIMMER = {
+    "num_envs": 2,
+    "rollout_steps": 1024,
+    "gamma": 0.9986,
+    "gae_lambda": 0.9966,
+    "init_std": None,
+    "full_step_std": None,
+}
+_MUJOCO_PPO = {"layer_norm": True, "learning_rate": 2.35e-4, "gae_lambda": 0.92}
+_MUJOCO_TRPO = {"max_kl": 0.025, "gae_lambda": 0.93, "cg_steps": 20, "fisher_fraction": 0.5}
+
+
+def _mujoco(task: dict[str, Any], ppo: dict[str, Any], clip: float = 0.25) -> dict[str, Any]:
+    """What a task changes for every algorithm, and for the two PPOs alone."""
+    return {
+        "ppo-clip": _MUJOCO | ppo | task | {"clip": clip},
+        "ppo-penalty": _MUJOCO | ppo | task | {"kl_target": 0.02},
+        "trpo": _MUJOCO | _MUJOCO_TRPO | task,
+    }
+
 
 # docs/presets.md says how they were found.
 _TUNED: dict[str, dict[str, dict[str, Any]]] = {
@@ -59,8 +82,13 @@ _TUNED: dict[str, dict[str, dict[str, Any]]] = {
         "ppo-penalty": {"gamma": 0.99, "entropy_coef": 0.0},
         "trpo": {"gamma": 0.999, "entropy_coef": 0.0},
     },
-    **{f"{x}-v5": {"ppo-clip": _MUJOCO | _PLANAR} for x in ("HalfCheetah", "Hopper", "Walker2d")},
-    **{f"{x}-v5": {"ppo-clip": _MUJOCO | _IN_3D} for x in ("Ant", "Humanoid")},
+    **dict.fromkeys(["Hopper-v5", "Walker2d-v5", "Reacher-v5"], _mujoco({}, _MUJOCO_PPO)),
+    **dict.fromkeys(["InvertedPendulum-v5", "InvertedDoublePendulum-v5"], _mujoco({}, _MUJOCO_PPO)),
+    **dict.fromkeys(["Ant-v5", "Humanoid-v5"], _mujoco(_IN_3D, {"learning_rate": 1.4e-4}, 0.2)),
+    "HalfCheetah-v5": _mujoco(
+        {}, {"activation": "relu", "learning_rate": 4.4e-4, "gae_lambda": 0.77}
+    ),
+    "Swimmer-v5": _mujoco(_SWIMMER, {"learning_rate": 3.1e-4}),
     "Asterix-MinAtar": {
         "ppo-clip": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.4, "entropy_coef": 0.01},
         "ppo-penalty": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.4, "entropy_coef": 0.01},

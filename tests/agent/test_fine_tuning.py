@@ -8,7 +8,7 @@ from flax import struct
 from gymnax.environments import spaces
 
 import purejaxppo as pp
-from tests.helpers import BATCH, SMALL, assert_identical, run
+from tests.helpers import BATCH, SMALL, assert_identical, run, start
 from tests.own import Body
 from tests.toy_envs import Params, Sign
 
@@ -115,3 +115,16 @@ def test_a_solved_cartpole_stays_solved_in_other_reward_units(unit):
     policy = pp.run("CartPole-v1", steps=200_000, preset="none", progress=False).policy(0)
     settings = {"seeds": 4, "steps": 100_000, "log_points": 5, "preset": "none", "progress": False}
     assert (pp.run(Paying(), init_from=policy, **settings).curves.episode_length > 450).all()
+
+
+def test_only_a_given_init_std_replaces_the_learned_one_and_a_preset_s_does_not():
+    def first_state(**settings):
+        return start("InvertedPendulum-v5", **settings)[1]
+
+    def std(**settings):
+        return np.exp(first_state(**settings).agent.actor["log_std"])
+
+    policy = pp.Policy.of(first_state(init_std=0.1).agent)
+    assert std() == pytest.approx(0.5)
+    assert std(init_from=policy) == pytest.approx(0.1)
+    assert std(init_from=policy, init_std=0.3) == pytest.approx(0.3)
