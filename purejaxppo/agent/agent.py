@@ -12,7 +12,7 @@ from flax import struct
 from jax import Array
 
 from purejaxppo.agent.actions import Actions
-from purejaxppo.agent.bits import absorbing, aligned, are_bits
+from purejaxppo.agent.bits import absorbing, are_bits, with_ones
 from purejaxppo.agent.extra_network import ExtraNetwork
 from purejaxppo.agent.networks import MLP, ROLES, Architecture, Memory, Network, Params
 from purejaxppo.agent.spaces import Observations, named_leaves
@@ -183,7 +183,7 @@ class Agent(struct.PyTreeNode):
     def _torso(self, role: str, params: Params, inputs: Inputs) -> tuple[Array, Memory]:
         network: Any = self.network(role)
         if self._takes_bits(role, inputs.obs):
-            bits = aligned(self.observations.features(inputs.obs, bool))
+            bits = with_ones(self.observations.features(inputs.obs))
             return network.torso(self._hidden_layers(role, params, inputs.obs), bits, ())
         x = self._features(inputs.obs) if isinstance(inputs.obs, dict) else inputs.obs
         if params is not _body(params) and INPUT_GAIN in params:

@@ -83,15 +83,15 @@ class Observations:
             raise InputError("critic_only leaves nothing for the actor to see.")
         return Observations(tuple(parts))
 
-    def features(self, obs: Any, dtype: Any = jnp.float32) -> Array:
-        """A batch of observations as one matrix."""
+    def features(self, obs: Any) -> Array:
+        """A batch of observations as one float32 matrix."""
         arrays = named_leaves(obs)
         columns = []
         for name, _, categories, start in self.parts:
             array = arrays[name]
             if categories:
                 array = jax.nn.one_hot(array.astype(jnp.int32) - start, categories)
-            columns.append(array.reshape(len(array), -1).astype(dtype))
+            columns.append(array.reshape(len(array), -1).astype(jnp.float32))
         return jnp.concatenate(columns, axis=1)
 
     def split(self, features: Array) -> dict[str, Array]:

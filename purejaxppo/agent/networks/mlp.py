@@ -64,11 +64,10 @@ class MLP(Network):
 
 
 def linear(layer: Params, x: Array, dtype: Any = jnp.float32) -> Array:
-    """An `offset` (see agent/bits.py) belongs to the product, so it comes before any LayerNorm."""
-    bias = jnp.zeros_like(layer["bias"]) if "scale" in layer else layer["bias"]
-    bias = bias + layer["offset"] if "offset" in layer else bias
-    x = affine(x, layer["weight"], bias.astype(dtype))
-    return shifted(layer, x) if "scale" in layer else x
+    weight, bias = layer["weight"], layer["bias"].astype(dtype)
+    if "scale" in layer:
+        return shifted(layer, affine(x, weight, jnp.zeros_like(bias)))
+    return affine(x, weight, bias)
 
 
 def shifted(layer: Params, x: Array) -> Array:
