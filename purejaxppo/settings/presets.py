@@ -42,6 +42,14 @@ _SWIMMER = {
     "init_std": None,
     "full_step_std": None,
 }
+# The other tasks' many steps on each batch would lose a pole that is already balanced.
+_BALANCING = {
+    "num_envs": 8,
+    "rollout_steps": 256,
+    "init_std": 0.5,
+    "gamma": 0.985,
+    "full_step_std": 0.12,
+}
 _MUJOCO_PPO = {"layer_norm": True, "learning_rate": 2.35e-4, "gae_lambda": 0.92}
 _MUJOCO_TRPO = {"max_kl": 0.025, "gae_lambda": 0.93, "cg_steps": 20, "fisher_fraction": 0.5}
 
@@ -83,7 +91,10 @@ _TUNED: dict[str, dict[str, dict[str, Any]]] = {
         "trpo": {"gamma": 0.999, "entropy_coef": 0.0},
     },
     **dict.fromkeys(["Hopper-v5", "Walker2d-v5", "Reacher-v5"], _mujoco({}, _MUJOCO_PPO)),
-    **dict.fromkeys(["InvertedPendulum-v5", "InvertedDoublePendulum-v5"], _mujoco({}, _MUJOCO_PPO)),
+    **dict.fromkeys(
+        ["InvertedPendulum-v5", "InvertedDoublePendulum-v5"],
+        dict.fromkeys(["ppo-clip", "ppo-penalty", "trpo"], _BALANCING),
+    ),
     **dict.fromkeys(["Ant-v5", "Humanoid-v5"], _mujoco(_IN_3D, {"learning_rate": 1.4e-4}, 0.2)),
     "HalfCheetah-v5": _mujoco(
         {}, {"activation": "relu", "learning_rate": 4.4e-4, "gae_lambda": 0.77}
