@@ -14,7 +14,6 @@ from experiments.gpu_model.h100 import compile_offline, h100s, measure
 from experiments.gpu_model.meter import Cost, Meter
 from purejaxppo.backend.platform import compiling_for
 from purejaxppo.devices.lowering import trace
-from purejaxppo.devices.placement import CUDA_GRAPHS
 from purejaxppo.devices.programs import chunk_arguments
 from purejaxppo.training.chunk import advance, carry_shapes
 from purejaxppo.training.loop import Setup, collect
@@ -24,8 +23,7 @@ ENVIRONMENTS = 1024
 
 def training(setup: Setup, runs: int, devices: tuple) -> Any:
     """The very program that `pp.run` lowers, with `runs` on each device."""
-    arguments = chunk_arguments(setup, carry_shapes(setup))
-    return trace(advance, arguments, devices, runs, CUDA_GRAPHS).lower()
+    return trace(advance, chunk_arguments(setup, carry_shapes(setup)), devices, runs).lower()
 
 
 def rollout_cost(setup: Setup, unknown_trips: int) -> Cost:

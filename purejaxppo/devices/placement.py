@@ -86,7 +86,8 @@ def is_safe_on_two_cores(advance: ClosedJaxpr) -> bool:
 def training_options(machine: Machine, setup: Setup, runs: int, cores: int) -> Options:
     """They apply to our own programs alone, and change nothing else in the process."""
     if not machine.is_cpu:
-        return CUDA_GRAPHS if machine.devices[0].platform == "gpu" else ()
+        is_gpu = machine.devices[0].platform == "gpu"
+        return CUDA_GRAPHS if is_gpu and not setup.task.calls_host else ()
     is_worth_splitting = runs < machine.threads and _minibatch_bytes(setup) > _CPU_WORKING_SET
     return _any_cpu() if is_worth_splitting and cores == 1 else _one_core()
 
