@@ -87,7 +87,7 @@ def training_options(machine: Machine, setup: Setup, runs: int, cores: int) -> O
     """They apply to our own programs alone, and change nothing else in the process."""
     if not machine.is_cpu:
         is_gpu = machine.devices[0].platform == "gpu"
-        return CUDA_GRAPHS if is_gpu and not setup.task.calls_host else ()
+        return CUDA_GRAPHS if is_gpu and not setup.task.keeps_host_state else ()
     is_worth_splitting = runs < machine.threads and _minibatch_bytes(setup) > _CPU_WORKING_SET
     return _any_cpu() if is_worth_splitting and cores == 1 else _one_core()
 

@@ -51,6 +51,14 @@ _BALANCING = {
     "full_step_std": 0.12,
 }
 _MUJOCO_PPO = {"layer_norm": True, "learning_rate": 2.35e-4, "gae_lambda": 0.92}
+_CHEETAH_PPO = {
+    "activation": "relu",
+    "hidden_sizes": (128, 128),
+    "learning_rate": 3.7e-4,
+    "gae_lambda": 0.8,
+    "entropy_coef": 0.0033,
+    "full_step_std": None,
+}
 _MUJOCO_TRPO = {"max_kl": 0.025, "gae_lambda": 0.93, "cg_steps": 20, "fisher_fraction": 0.5}
 
 
@@ -96,9 +104,7 @@ _TUNED: dict[str, dict[str, dict[str, Any]]] = {
         dict.fromkeys(["ppo-clip", "ppo-penalty", "trpo"], _BALANCING),
     ),
     **dict.fromkeys(["Ant-v5", "Humanoid-v5"], _mujoco(_IN_3D, {"learning_rate": 1.4e-4}, 0.2)),
-    "HalfCheetah-v5": _mujoco(
-        {}, {"activation": "relu", "learning_rate": 4.4e-4, "gae_lambda": 0.77}
-    ),
+    "HalfCheetah-v5": _mujoco({}, _CHEETAH_PPO),
     "Swimmer-v5": _mujoco(_SWIMMER, {"learning_rate": 3.1e-4}),
     "Asterix-MinAtar": {
         "ppo-clip": {**_GAME_PPO, **_RAW_PIXELS, "gae_lambda": 0.4, "entropy_coef": 0.01},
