@@ -6,7 +6,6 @@ import purejaxppo as pp
 from experiments import common
 from experiments.presets.published import best_published
 
-PLANAR = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"]
 SHAPE = {"num_envs": 8, "rollout_steps": 256, "epochs": 10, "minibatches": 16}
 EVERY_SEARCH: dict[str, Any] = {
     **SHAPE,
@@ -19,17 +18,6 @@ EVERY_SEARCH |= {"eval_episodes": 10}
 
 SEARCHES: dict[str, dict[str, Any]] = {
     "ppo-clip": {
-        "env": PLANAR,
-        "algo": "ppo-clip",
-        "trials": 12,
-        "learning_rate": "log:3e-4:1e-3",
-        "init_std": "uniform:0.35:0.7",
-        "gae_lambda": "uniform:0.88:0.96",
-        "gamma": "uniform:0.985:0.995",
-        "clip": "uniform:0.15:0.3",
-        "full_step_std": "log:0.02:0.1",
-    },
-    "ppo-clip-networks": {
         "env": ["HalfCheetah-v5", "Walker2d-v5"],
         "algo": "ppo-clip",
         "trials": 12,
@@ -95,7 +83,7 @@ SEARCHES: dict[str, dict[str, Any]] = {
         "full_step_std": None,
     },
     "trpo": {
-        "env": PLANAR,
+        "env": ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"],
         "algo": "trpo",
         "trials": 6,
         "max_kl": "log:0.01:0.03",
